@@ -1,0 +1,262 @@
+//! Sending each stream to all the places that want it.
+
+use std::io::{self, IsTerminal};
+use std::mem;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use memchr::memmem;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::fstat;
+
+use super::console::{Console, Style};
+use super::lines::Lines;
+use super::metric::Collector;
+use super::sink::{Sink, Target};
+use super::{Logs, Metric, Series, Stream};
+
+/// How much may be queued for a destination before its writers are held up.
+const QUEUE_LIMIT: usize = 1 << 20;
+/// The same while workers are stopping, so that a message does not keep one from its checkpoint.
+const STOPPING_QUEUE_LIMIT: usize = 16 << 20;
+
+/// Where one stream of one process goes.
+pub(crate) struct Route<'a> {
+    pub(crate) attempt: u32,
+    pub(crate) rank: u32,
+    pub(crate) stream: Stream,
+    /// Which of muster's own streams shows it, if any.
+    pub(crate) console: Option<Stream>,
+    /// `None` passes its bytes on as they come.
+    pub(crate) tag: Option<&'a str>,
+    pub(crate) logs: Option<&'a Logs>,
+}
+
+/// muster's stdout or stderr, or both if they are the same file.
+struct Destination {
+    console: Console,
+    target: Arc<Target>,
+    sink: Sink,
+    is_full: bool,
+}
+
+struct Source {
+    rank: u32,
+    /// Its destination, and its number in that destination's console.
+    shown: Option<(usize, usize)>,
+    log: Option<Arc<Target>>,
+    filter: Option<Filter>,
+    lines: Lines,
+}
+
+/// Copies lines that hold any of some words to a file.
+struct Filter {
+    words: Vec<String>,
+    tag: String,
+    target: Arc<Target>,
+}
+
+pub(crate) struct Router {
+    /// stdout first and stderr last.
+    destinations: Vec<Destination>,
+    files: Sink,
+    files_are_full: bool,
+    sources: Vec<Source>,
+    metrics: Collector,
+    waker: Arc<OwnedFd>,
+}
+
+impl Router {
+    pub(crate) fn new() -> io::Result<Self> {
+        let waker = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let destination = |stream, is_terminal| Destination {
+            console: Console::new(is_terminal),
+            target: Target::standard(stream),
+            sink: Sink::new(Arc::clone(&waker)),
+            is_full: false,
+        };
+        let mut destinations = vec![destination(Stream::Stdout, io::stdout().is_terminal())];
+        // Two threads that wrote to one pipe would tear each other's lines.
+        if !is_same_file(io::stdout().as_fd(), io::stderr().as_fd()) {
+            destinations.push(destination(Stream::Stderr, io::stderr().is_terminal()));
+        }
+        let files = Sink::new(Arc::clone(&waker));
+        let (sources, metrics) = (Vec::new(), Collector::default());
+        Ok(Self { destinations, files, files_are_full: false, sources, metrics, waker })
+    }
+
+    /// Collects these metrics from now on, and returns what was collected so far.
+    pub(crate) fn collect(&mut self, metrics: &[Metric]) -> Vec<Series> {
+        mem::replace(&mut self.metrics, Collector::new(metrics)).finish()
+    }
+
+    /// Adds a source, and returns its number.
+    pub(crate) fn add(&mut self, route: &Route<'_>) -> usize {
+        let style = route.tag.map_or(Style::Verbatim, |tag| Style::Lines {
+            tag: tag.into(),
+            draws_bars: route.rank == 0,
+        });
+        let shown = route.console.map(|stream| {
+            let index = self.index_of(stream);
+            (index, self.destinations[index].console.add(style))
+        });
+        let log = route.logs.map(|logs| route.file(logs, &format!("rank_{}/", route.rank)));
+        let filter = route.logs.and_then(|logs| Filter::new(route, logs));
+        for target in log.iter().chain(filter.as_ref().map(|filter| &filter.target)) {
+            self.files.push(target, Vec::new());
+        }
+        self.sources.push(Source { rank: route.rank, shown, log, filter, lines: Lines::default() });
+        self.sources.len() - 1
+    }
+
+    pub(crate) fn write(&mut self, id: usize, data: &[u8], now: Instant) {
+        self.search(id, data);
+        let source = &self.sources[id];
+        if let Some(log) = &source.log {
+            self.files.push(log, data.to_vec());
+        }
+        if let Some((index, id)) = source.shown {
+            self.destinations[index].update(|console| console.write(id, data, now));
+        }
+    }
+
+    pub(crate) fn close(&mut self, id: usize, now: Instant) {
+        self.search(id, b"\n");
+        if let Some((index, id)) = self.sources[id].shown {
+            self.destinations[index].update(|console| console.close(id, now));
+        }
+    }
+
+    /// Closes and forgets every source.
+    pub(crate) fn close_all(&mut self, now: Instant) {
+        (0..self.sources.len()).for_each(|id| self.search(id, b"\n"));
+        self.sources.clear();
+        for destination in &mut self.destinations {
+            destination.update(|console| console.close_all(now));
+        }
+    }
+
+    /// Queues whole lines for stderr.
+    pub(crate) fn say(&mut self, lines: &str) {
+        let index = self.index_of(Stream::Stderr);
+        self.destinations[index].update(|console| console.say(lines, Instant::now()));
+    }
+
+    /// Looks at the queues, before a wait. Says whether any is full; if so, [`Self::waker`] fires
+    /// when it has room again.
+    pub(crate) fn check_queues(&mut self, is_stopping: bool) -> bool {
+        let limit = if is_stopping { STOPPING_QUEUE_LIMIT } else { QUEUE_LIMIT };
+        self.files_are_full = self.files.is_over(limit);
+        for destination in &mut self.destinations {
+            destination.is_full = destination.sink.is_over(limit);
+        }
+        self.files_are_full || self.destinations.iter().any(|destination| destination.is_full)
+    }
+
+    /// Whether the source should be read, as of [`Self::check_queues`].
+    pub(crate) fn has_room(&self, id: usize) -> bool {
+        let on_console = self.sources[id].shown.is_none_or(|(index, id)| {
+            !self.destinations[index].is_full && self.destinations[index].console.has_room(id)
+        });
+        on_console && !self.files_are_full
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let flowing = self.destinations.iter().filter(|to| !to.is_full && !self.files_are_full);
+        flowing.filter_map(|destination| destination.console.deadline()).min()
+    }
+
+    /// Shows prompts that are due. Call it after reading every source that has room.
+    pub(crate) fn tick(&mut self, now: Instant) {
+        for destination in self.destinations.iter_mut().filter(|to| !to.is_full) {
+            if !self.files_are_full {
+                destination.update(|console| console.tick(now));
+            }
+        }
+    }
+
+    /// Roughly how many bytes are still to be written. If any, [`Self::waker`] fires when one
+    /// destination has caught up.
+    pub(crate) fn backlog(&self) -> usize {
+        self.sinks().filter(|sink| sink.is_over(0)).map(Sink::load).sum()
+    }
+
+    /// Becomes readable when a writing thread has news. Answer with [`Self::on_wake`].
+    pub(crate) fn waker(&self) -> BorrowedFd<'_> {
+        self.waker.as_fd()
+    }
+
+    pub(crate) fn on_wake(&mut self) {
+        // This fails only if the counter is zero already.
+        let _ = rustix::io::read(&self.waker, &mut [0; 8]);
+        let complaints: Vec<String> = self.sinks().flat_map(Sink::take_complaints).collect();
+        complaints.iter().for_each(|complaint| self.say(&format!("muster: {complaint}\n")));
+    }
+
+    fn sinks(&self) -> impl Iterator<Item = &Sink> {
+        self.destinations.iter().map(|destination| &destination.sink).chain([&self.files])
+    }
+
+    fn index_of(&self, stream: Stream) -> usize {
+        match stream {
+            Stream::Stdout => 0,
+            Stream::Stderr => self.destinations.len() - 1,
+        }
+    }
+
+    fn search(&mut self, id: usize, data: &[u8]) {
+        let Source { rank, filter, lines, .. } = &mut self.sources[id];
+        if self.metrics.is_empty() && filter.is_none() {
+            return;
+        }
+        lines.split(data, |line| {
+            self.metrics.scan(*rank, line);
+            if let Some(filter) = filter.as_ref().filter(|filter| filter.matches(line)) {
+                self.files.push(&filter.target, [filter.tag.as_bytes(), line, b"\n"].concat());
+            }
+        });
+    }
+}
+
+impl Route<'_> {
+    fn file(&self, logs: &Logs, prefix: &str) -> Arc<Target> {
+        let name = format!("attempt_{}/{prefix}{}.log", self.attempt, self.stream.name());
+        Target::file(logs.directory.join(name))
+    }
+}
+
+impl Destination {
+    /// Changes the console, and queues what comes of that.
+    fn update(&mut self, change: impl FnOnce(&mut Console)) {
+        change(&mut self.console);
+        let bytes = self.console.take();
+        if !bytes.is_empty() {
+            self.sink.push(&self.target, bytes);
+        }
+    }
+}
+
+impl Filter {
+    fn new(route: &Route<'_>, logs: &Logs) -> Option<Self> {
+        let words = match route.stream {
+            Stream::Stdout => &logs.stdout_filters,
+            Stream::Stderr => &logs.stderr_filters,
+        };
+        (!words.is_empty()).then(|| Self {
+            words: words.clone(),
+            tag: route.tag.unwrap_or_default().to_owned(),
+            target: route.file(logs, "filtered_"),
+        })
+    }
+
+    fn matches(&self, line: &[u8]) -> bool {
+        self.words.iter().any(|word| memmem::find(line, word.as_bytes()).is_some())
+    }
+}
+
+fn is_same_file(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+    let identity = |fd| fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
+    identity(one) == identity(other)
+}

@@ -1,0 +1,103 @@
+//! The facts of one attempt, and who is to blame for its failure.
+
+use std::time::Duration;
+
+use super::{Ending, Fate, Remaining, Verdict};
+use crate::process::{Exit, Signal};
+
+/// How long after printing a traceback a worker may still be dying of it.
+const TRACEBACK_MEMORY: Duration = Duration::from_secs(10);
+
+pub(super) const STATUS_TIMED_OUT: u8 = 124;
+pub(super) const STATUS_ABORTED: u8 = 125;
+
+#[derive(Clone, Copy, Default)]
+struct Worker {
+    fate: Fate,
+    /// When its trouble began: at its latest traceback, or failing that at its exit.
+    onset: Option<Duration>,
+}
+
+pub(super) struct Attempt {
+    pub(super) began: Duration,
+    pub(super) remaining: Remaining,
+    /// The first reason to end it. Later ones do not replace it.
+    pub(super) ending: Option<Ending>,
+    workers: Vec<Worker>,
+    /// Workers in the order of their exits.
+    exited: Vec<usize>,
+}
+
+impl Attempt {
+    pub(super) fn new(began: Duration, workers: usize) -> Self {
+        let remaining = if workers == 0 { Remaining::Nothing } else { Remaining::Groups };
+        let workers = vec![Worker::default(); workers];
+        Self { began, remaining, ending: None, workers, exited: Vec::new() }
+    }
+
+    pub(super) fn note_traceback(&mut self, worker: usize, now: Duration) {
+        let worker = &mut self.workers[worker];
+        if worker.fate.exit.is_none() {
+            worker.onset = Some(now);
+        }
+    }
+
+    pub(super) fn note_exit(&mut self, index: usize, exit: Exit, now: Duration) {
+        let worker = &mut self.workers[index];
+        worker.fate.exit = Some(exit);
+        worker.onset = worker.onset.filter(|&at| now - at < TRACEBACK_MEMORY).or(Some(now));
+        self.exited.push(index);
+    }
+
+    /// From here on, however a running worker ends, it was muster's doing.
+    pub(super) fn mark_stopped(&mut self) {
+        let running = self.workers.iter_mut().filter(|worker| worker.fate.exit.is_none());
+        running.for_each(|worker| worker.fate.stopped = true);
+    }
+
+    pub(super) fn all_exited(&self) -> bool {
+        self.exited.len() == self.workers.len()
+    }
+
+    /// The worker that failed first, which need not be the first to exit: its peers see their
+    /// connections break, and can be quicker to die. They never die of a signal, but for SIGABRT.
+    pub(super) fn culprit(&self) -> Option<usize> {
+        let failed = self.exited.iter().copied().filter(|&index| self.workers[index].fate.failed());
+        failed.min_by_key(|&index| {
+            let worker = &self.workers[index];
+            (!was_struck_down(worker), worker.onset)
+        })
+    }
+
+    /// Whether a worker that still runs was in trouble before the culprit so far.
+    pub(super) fn has_suspect(&self, now: Duration) -> bool {
+        let culprit = self.culprit().map(|index| &self.workers[index]);
+        let Some(culprit) = culprit.filter(|culprit| !was_struck_down(culprit)) else {
+            return false;
+        };
+        let running = self.workers.iter().filter(|worker| worker.fate.exit.is_none());
+        let mut onsets = running.filter_map(|worker| worker.onset);
+        onsets.any(|at| Some(at) < culprit.onset && now - at < TRACEBACK_MEMORY)
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        let ending = self.ending.unwrap_or(Ending::Succeeded);
+        let culprit = self.culprit().filter(|_| ending == Ending::Failed);
+        let status_of = |index: usize| self.workers[index].fate.exit.map(Exit::status);
+        let status = match ending {
+            Ending::TimedOut | Ending::Hung => STATUS_TIMED_OUT,
+            Ending::Aborted => STATUS_ABORTED,
+            Ending::Succeeded | Ending::Failed | Ending::Stopped(_) => {
+                let suspects = culprit.into_iter().chain(self.exited.iter().copied());
+                let unkillable = if self.all_exited() { 0 } else { Signal::KILL.status() };
+                suspects.filter_map(status_of).find(|&status| status != 0).unwrap_or(unkillable)
+            }
+        };
+        let fates = self.workers.iter().map(|worker| worker.fate).collect();
+        Verdict { ending, status, culprit, fates }
+    }
+}
+
+fn was_struck_down(worker: &Worker) -> bool {
+    matches!(worker.fate.exit, Some(Exit::Signal(signal)) if signal != Signal::ABRT)
+}

@@ -1,0 +1,350 @@
+//! The state machine. Times are durations since muster started.
+
+use std::mem;
+use std::time::Duration;
+
+use super::attempt::{Attempt, STATUS_ABORTED, STATUS_TIMED_OUT};
+use super::{Action, Ending, Event, Notice, Policy, Remaining};
+use crate::process::Signal;
+
+/// How long workers get to finish dying of their own error, or to print their stacks.
+const SETTLE: Duration = Duration::from_secs(2);
+/// How long a stop may take before the operator is told what muster is waiting for.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long strays get between SIGTERM and SIGKILL.
+const STRAY_GRACE: Duration = Duration::from_secs(1);
+/// How long muster waits for SIGKILL to work. Freeing a large GPU process takes many seconds.
+const KILL_LIMIT: Duration = Duration::from_secs(60);
+/// An attempt that lasts this long is not part of a crash loop.
+const STABLE: Duration = Duration::from_secs(60);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+/// An attempt goes down this list, skipping what it does not need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// No process exists. The next attempt starts at the deadline.
+    Waiting,
+    /// [`Action::Start`] is out.
+    Starting,
+    Running,
+    /// The attempt is lost, but some workers have more to say about why.
+    Settling,
+    /// The workers were asked to stop.
+    Stopping {
+        announced: bool,
+    },
+    /// The workers are gone, and what they left was asked to stop.
+    Clearing,
+    Killing,
+    Done,
+}
+
+pub(crate) struct Machine {
+    policy: Policy,
+    phase: Phase,
+    /// When the phase began, moved on by any time spent suspended.
+    since: Duration,
+    /// When the hang clock last started, or `None` while output is blocked.
+    quiet_since: Option<Duration>,
+    suspended_since: Option<Duration>,
+    attempt: Attempt,
+    /// The number of the attempt that is running, or about to.
+    number: u32,
+    /// Attempts in a row that ended before they were [`STABLE`].
+    crashes: u32,
+    /// Why there will be no further attempt.
+    halt: Option<Ending>,
+    last_status: Option<u8>,
+    actions: Vec<Action>,
+}
+
+impl Machine {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            phase: Phase::Waiting,
+            since: Duration::ZERO,
+            quiet_since: Some(Duration::ZERO),
+            suspended_since: None,
+            attempt: Attempt::new(Duration::ZERO, 0),
+            number: 0,
+            crashes: 0,
+            halt: None,
+            last_status: None,
+            actions: Vec::new(),
+        }
+    }
+
+    /// Takes in one fact. Give it all that are known before [`Self::decide`]: workers that died
+    /// together then count as failed together.
+    pub(crate) fn observe(&mut self, now: Duration, event: Event) {
+        match event {
+            _ if self.phase == Phase::Done => {}
+            Event::Started { workers } => {
+                self.attempt = Attempt::new(now, workers);
+                self.restart_hang_clock(now);
+                self.enter(Phase::Running, now);
+            }
+            Event::Exited { worker, exit } => self.attempt.note_exit(worker, exit, now),
+            Event::Traceback { worker } => self.attempt.note_traceback(worker, now),
+            Event::Remaining(remaining) => self.attempt.remaining = remaining,
+            Event::Output => self.restart_hang_clock(now),
+            Event::OutputBlocked(true) => self.quiet_since = None,
+            Event::OutputBlocked(false) => self.quiet_since = self.quiet_since.or(Some(now)),
+            Event::Signal(signal) => self.on_signal(signal, now),
+            Event::Suspended => self.suspend(now),
+            Event::Resumed => self.resume(now),
+            Event::GuardDied => self.abandon(Ending::Stopped(Signal::KILL), now),
+            Event::Aborted => self.abandon(Ending::Aborted, now),
+        }
+    }
+
+    /// What to do now. Call it again after doing that, until it has nothing more.
+    pub(crate) fn decide(&mut self, now: Duration) -> Vec<Action> {
+        if self.job_deadline().is_some_and(|deadline| now >= deadline) {
+            self.time_out(now);
+        }
+        loop {
+            let before = self.phase;
+            self.advance(now);
+            if self.phase == before {
+                return mem::take(&mut self.actions);
+            }
+        }
+    }
+
+    /// When to call [`Self::decide`] again if nothing happens.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        self.phase_deadline().into_iter().chain(self.job_deadline()).min()
+    }
+
+    fn job_deadline(&self) -> Option<Duration> {
+        self.policy.timeout.filter(|_| self.halt.is_none() && self.phase != Phase::Done)
+    }
+
+    fn phase_deadline(&self) -> Option<Duration> {
+        let length = match self.phase {
+            _ if self.suspended_since.is_some() => return None,
+            Phase::Starting | Phase::Done => return None,
+            Phase::Running => return self.quiet_since?.checked_add(self.policy.hang_timeout?),
+            Phase::Waiting => self.backoff(),
+            Phase::Settling => SETTLE,
+            Phase::Stopping { announced: false } => self.policy.grace.min(PATIENCE),
+            Phase::Stopping { announced: true } => self.policy.grace,
+            Phase::Clearing => self.policy.grace.min(STRAY_GRACE),
+            Phase::Killing => KILL_LIMIT,
+        };
+        self.since.checked_add(length)
+    }
+
+    /// Moves to the next phase, if this one is over.
+    fn advance(&mut self, now: Duration) {
+        let is_due = self.phase_deadline().is_some_and(|deadline| now >= deadline);
+        let all_exited = self.attempt.all_exited();
+        let remaining = if all_exited { self.attempt.remaining } else { Remaining::Groups };
+        match self.phase {
+            Phase::Waiting | Phase::Starting if self.halt.is_some() => self.finish_idle(),
+            Phase::Waiting if is_due => {
+                self.actions.push(Action::Start { attempt: self.number });
+                self.enter(Phase::Starting, now);
+            }
+            Phase::Running if self.attempt.culprit().is_some() => {
+                self.attempt.ending = Some(Ending::Failed);
+                self.enter(Phase::Settling, now);
+            }
+            Phase::Running if all_exited => self.clear(now),
+            Phase::Running if is_due => self.declare_hang(now),
+            Phase::Settling if is_due || self.has_settled(now) => self.stop(Signal::TERM, now),
+            Phase::Stopping { .. } if remaining != Remaining::Groups => self.clear(now),
+            Phase::Stopping { .. } if is_due => self.lose_patience(now),
+            Phase::Clearing | Phase::Killing if remaining == Remaining::Nothing => {
+                self.conclude(now);
+            }
+            Phase::Clearing if is_due => self.kill(now),
+            Phase::Killing if is_due => {
+                self.announce(Notice::Unkillable);
+                self.halt.get_or_insert(Ending::Aborted);
+                self.conclude(now);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal, now: Duration) {
+        let is_stopping = matches!(self.phase, Phase::Stopping { .. });
+        if !self.policy.stop_signals.contains(&signal) {
+            if self.is_working() || is_stopping {
+                self.actions.push(Action::Forward(signal));
+            }
+            return;
+        }
+        let is_repeat = self.halt.is_some();
+        self.halt.get_or_insert(Ending::Stopped(signal));
+        self.wake(now);
+        // Schedulers repeat SIGTERM, and that must not cost a checkpoint. Only keys escalate.
+        let is_from_keyboard = matches!(signal, Signal::INT | Signal::QUIT);
+        if self.is_working() {
+            self.announce(Notice::Signalled(signal));
+            self.attempt.ending.get_or_insert(Ending::Stopped(signal));
+            self.stop(signal, now);
+        } else if is_from_keyboard && is_repeat && (is_stopping || self.phase == Phase::Clearing) {
+            self.announce(Notice::Interrupted);
+            self.kill(now);
+        } else if is_stopping && !is_repeat {
+            self.announce(Notice::Signalled(signal));
+        }
+    }
+
+    fn time_out(&mut self, now: Duration) {
+        self.halt = Some(Ending::TimedOut);
+        self.wake(now);
+        let is_over = self.attempt.all_exited() || self.attempt.culprit().is_some();
+        if self.phase == Phase::Running && !is_over {
+            self.announce(Notice::TimedOut);
+            self.attempt.ending = Some(Ending::TimedOut);
+            self.stop(Signal::TERM, now);
+        }
+    }
+
+    /// Ends the job without a grace period.
+    fn abandon(&mut self, ending: Ending, now: Duration) {
+        self.halt.get_or_insert(ending);
+        self.wake(now);
+        if self.is_working() {
+            self.attempt.ending.get_or_insert(ending);
+        }
+        if self.is_working() || matches!(self.phase, Phase::Stopping { .. } | Phase::Clearing) {
+            self.kill(now);
+        }
+    }
+
+    fn suspend(&mut self, now: Duration) {
+        if self.suspended_since.is_none() {
+            self.suspended_since = Some(now);
+            self.actions.push(Action::Suspend);
+        }
+    }
+
+    fn resume(&mut self, now: Duration) {
+        // Also after a SIGSTOP, of which SIGCONT is the only sign.
+        self.restart_hang_clock(now);
+        self.wake(now);
+    }
+
+    fn wake(&mut self, now: Duration) {
+        if let Some(suspended) = self.suspended_since.take() {
+            self.since += now - suspended.max(self.since);
+            self.actions.push(Action::Resume);
+        }
+    }
+
+    fn restart_hang_clock(&mut self, now: Duration) {
+        self.quiet_since = self.quiet_since.and(Some(now));
+    }
+
+    fn declare_hang(&mut self, now: Duration) {
+        self.announce(Notice::Hung);
+        self.attempt.ending = Some(Ending::Hung);
+        self.attempt.mark_stopped();
+        self.actions.push(Action::DumpStacks);
+        self.enter(Phase::Settling, now);
+    }
+
+    fn has_settled(&self, now: Duration) -> bool {
+        match self.attempt.ending {
+            Some(Ending::Hung) => self.attempt.all_exited(),
+            _ => !self.attempt.has_suspect(now),
+        }
+    }
+
+    fn stop(&mut self, signal: Signal, now: Duration) {
+        self.attempt.mark_stopped();
+        self.actions.push(Action::Stop(signal));
+        self.enter(Phase::Stopping { announced: false }, now);
+    }
+
+    fn lose_patience(&mut self, now: Duration) {
+        let left = self.policy.grace.saturating_sub(now - self.since);
+        if left.is_zero() {
+            self.announce(Notice::GraceOver);
+            self.kill(now);
+        } else {
+            self.announce(Notice::StillStopping(left));
+            self.phase = Phase::Stopping { announced: true };
+        }
+    }
+
+    fn clear(&mut self, now: Duration) {
+        if self.attempt.remaining != Remaining::Nothing {
+            self.actions.push(Action::StopStrays);
+        }
+        self.enter(Phase::Clearing, now);
+    }
+
+    fn kill(&mut self, now: Duration) {
+        self.attempt.mark_stopped();
+        self.actions.push(Action::Kill);
+        self.enter(Phase::Killing, now);
+    }
+
+    /// Closes the attempt, and either finishes or schedules the next.
+    fn conclude(&mut self, now: Duration) {
+        let verdict = self.attempt.verdict();
+        let (ending, status) = (verdict.ending, verdict.status);
+        self.actions.push(Action::Conclude(verdict));
+        self.last_status = Some(status);
+
+        let may_restart = matches!(ending, Ending::Failed | Ending::Hung)
+            && self.halt.is_none()
+            && self.number < self.policy.max_restarts;
+        if !may_restart {
+            return self.finish(ending, status);
+        }
+        if matches!(status, 126 | 127) || self.policy.no_restart_on.contains(&status) {
+            self.announce(Notice::NotRestarting { status });
+            return self.finish(ending, status);
+        }
+        self.number += 1;
+        self.crashes = if now - self.attempt.began < STABLE { self.crashes + 1 } else { 0 };
+        self.announce(Notice::Restarting { attempt: self.number, delay: self.backoff() });
+        self.enter(Phase::Waiting, now);
+    }
+
+    /// Nothing for one crash, which may be bad luck; then twice as long each time.
+    fn backoff(&self) -> Duration {
+        self.crashes.checked_sub(2).map_or(Duration::ZERO, |doublings| {
+            FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACKOFF)
+        })
+    }
+
+    /// Finishes between attempts, when no worker has a status to give.
+    fn finish_idle(&mut self) {
+        match self.halt {
+            Some(ending @ Ending::Stopped(signal)) => {
+                self.finish(ending, self.last_status.unwrap_or(signal.status()));
+            }
+            Some(Ending::TimedOut) => self.finish(Ending::TimedOut, STATUS_TIMED_OUT),
+            _ => self.finish(Ending::Aborted, STATUS_ABORTED),
+        }
+    }
+
+    fn finish(&mut self, ending: Ending, status: u8) {
+        self.actions.push(Action::Finish { ending, status });
+        self.phase = Phase::Done;
+    }
+
+    /// Whether workers run that have not been asked to stop.
+    fn is_working(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Settling)
+    }
+
+    fn announce(&mut self, notice: Notice) {
+        self.actions.push(Action::Announce(notice));
+    }
+
+    fn enter(&mut self, phase: Phase, now: Duration) {
+        self.phase = phase;
+        self.since = now;
+    }
+}

@@ -1,0 +1,175 @@
+//! What to do about exits, signals and the passing of time, as a pure state machine.
+//!
+//! The machine observes events and then decides on actions. It makes no system call and reads no
+//! clock, so tests can put it through any history. Whatever else can affect a job, such as news
+//! from another node, belongs here as one more event.
+
+mod attempt;
+mod machine;
+
+use std::time::Duration;
+
+use crate::process::{Exit, Signal};
+
+pub(crate) use machine::Machine;
+
+/// The operator's rules for a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// How many times the workers are started again after a failure or a hang.
+    pub max_restarts: u32,
+    /// Exit statuses that rule out a restart, besides 126 and 127.
+    pub no_restart_on: Vec<u8>,
+    /// How long workers have between a request to stop and SIGKILL.
+    pub grace: Duration,
+    /// The limit for the whole job, set-up and restarts included.
+    pub timeout: Option<Duration>,
+    /// How long all workers together may write nothing.
+    pub hang_timeout: Option<Duration>,
+    /// Which of [`Signal::PASSED_ON`] end the job. After the others it continues.
+    pub stop_signals: Vec<Signal>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            max_restarts: 0,
+            no_restart_on: Vec::new(),
+            grace: Duration::from_secs(30),
+            timeout: None,
+            hang_timeout: None,
+            stop_signals: vec![Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT],
+        }
+    }
+}
+
+/// Why an attempt, or the job, ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Every worker exited 0 of its own accord.
+    Succeeded,
+    /// A worker failed, or could not be started.
+    Failed,
+    /// muster received this signal.
+    Stopped(Signal),
+    /// [`Policy::timeout`] ran out.
+    TimedOut,
+    /// [`Policy::hang_timeout`] ran out.
+    Hung,
+    /// muster could not go on: it had no workers to start, or a system call failed.
+    Aborted,
+}
+
+/// A fact for the machine. Workers are numbered from 0, in the order in which they started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// The answer to [`Action::Start`].
+    Started {
+        workers: usize,
+    },
+    Exited {
+        worker: usize,
+        exit: Exit,
+    },
+    /// A worker began to print a traceback.
+    Traceback {
+        worker: usize,
+    },
+    /// What is left of the attempt's processes, besides workers that have not exited.
+    Remaining(Remaining),
+    /// A worker wrote something.
+    Output,
+    /// Whether workers are being held up by a destination that takes no more.
+    OutputBlocked(bool),
+    Signal(Signal),
+    Suspended,
+    Resumed,
+    /// The invoked process is dead: nobody waits for this job any more.
+    GuardDied,
+    /// muster cannot go on.
+    Aborted,
+}
+
+/// What is left when every worker has exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remaining {
+    /// Members of the groups that were asked to stop, such as a trainer under a wrapper script.
+    Groups,
+    /// Only processes that nobody has asked to stop yet.
+    Strays,
+    Nothing,
+}
+
+/// Something for the supervisor to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Start {
+        attempt: u32,
+    },
+    /// Send this to each running worker, and not to its children, which may not expect it.
+    Forward(Signal),
+    Suspend,
+    Resume,
+    DumpStacks,
+    /// Send this to the process group of each running worker.
+    Stop(Signal),
+    /// Send SIGTERM to every descendant.
+    StopStrays,
+    /// Send SIGKILL to every descendant, until there is none.
+    Kill,
+    Announce(Notice),
+    /// The attempt is over.
+    Conclude(Verdict),
+    /// The job is over. No action follows.
+    Finish {
+        ending: Ending,
+        status: u8,
+    },
+}
+
+/// Something that the operator should hear at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Notice {
+    Signalled(Signal),
+    TimedOut,
+    Hung,
+    /// The workers are taking their time to stop; this much of the grace period is left.
+    StillStopping(Duration),
+    GraceOver,
+    Interrupted,
+    /// Some processes outlasted SIGKILL, as one stuck in a driver does.
+    Unkillable,
+    Restarting {
+        attempt: u32,
+        delay: Duration,
+    },
+    NotRestarting {
+        status: u8,
+    },
+}
+
+/// The machine's account of one attempt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub(crate) ending: Ending,
+    pub(crate) status: u8,
+    /// The worker that failed first.
+    pub(crate) culprit: Option<usize>,
+    pub(crate) fates: Vec<Fate>,
+}
+
+/// What became of one worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fate {
+    /// `None` if it outlasted SIGKILL.
+    pub exit: Option<Exit>,
+    /// Whether it was still running when muster began to stop the workers.
+    pub stopped: bool,
+}
+
+impl Fate {
+    /// Whether it ended badly of its own accord.
+    pub fn failed(&self) -> bool {
+        !self.stopped && self.exit.is_some_and(|exit| exit.status() != 0)
+    }
+}

@@ -1,0 +1,189 @@
+//! Starting one process.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::fs::{Access, access};
+use rustix::process::{
+    Pid, Resource, Rlimit, getpid, getrlimit, set_parent_process_death_signal, setpgid, setrlimit,
+    setsid,
+};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::guard::IGNORED_BY_SUPERVISOR;
+use super::{Process, Signal};
+
+/// Where programs are looked for when there is no `PATH`.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Why a process did not start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SpawnError {
+    #[error("there is no command to run")]
+    Empty,
+    #[error("`{0}` is not found in PATH; check its spelling, or give its path")]
+    NotInPath(PathBuf),
+    #[error("`{0}` does not exist")]
+    Missing(PathBuf),
+    #[error("`{0}` is not an executable file; `chmod +x` it, or name its interpreter")]
+    NotExecutable(PathBuf),
+    #[error("`{0}` is not a program; begin it with a `#!` line, or name its interpreter")]
+    NoInterpreter(PathBuf),
+    #[error("the interpreter of `{0}` is not found; check its `#!` line, and its line endings")]
+    MissingInterpreter(PathBuf),
+    #[error("the working directory `{0}` does not exist")]
+    NoDirectory(PathBuf),
+    #[error("cannot execute `{0}`: {1}")]
+    Exec(PathBuf, io::Error),
+    #[error("cannot create a process: {0}; check the limits on processes, memory and open files")]
+    Resources(io::Error),
+}
+
+impl SpawnError {
+    /// The exit status that stands for it, as in a shell.
+    pub(crate) fn status(&self) -> u8 {
+        match self {
+            Self::Empty | Self::NoDirectory(_) | Self::Resources(_) => 125,
+            Self::NotExecutable(_) | Self::NoInterpreter(_) | Self::Exec(..) => 126,
+            Self::NotInPath(_) | Self::Missing(_) | Self::MissingInterpreter(_) => 127,
+        }
+    }
+
+    fn from_exec(program: PathBuf, error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::ENOENT) => Self::MissingInterpreter(program),
+            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => {
+                Self::Resources(error)
+            }
+            _ => Self::Exec(program, error),
+        }
+    }
+}
+
+/// What a new process is connected to. Either way it inherits stdin and leads a process group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attachment {
+    /// Pipes. It gets a session of its own, where reading the terminal does not stop it.
+    Pipes,
+    /// muster's terminal, with the process in the foreground.
+    Terminal,
+}
+
+/// A process that has started, and that the caller must reap.
+pub(crate) struct Child {
+    pub(crate) pid: Pid,
+    /// The reading ends of its stdout and stderr.
+    pub(crate) pipes: Option<[OwnedFd; 2]>,
+}
+
+/// Starts `process`, on `cpus` if any are given.
+///
+/// Call this from the main thread: the parent-death signal follows the thread, not the process.
+pub(crate) fn spawn(
+    process: &Process,
+    cpus: &[usize],
+    attachment: Attachment,
+) -> Result<Child, SpawnError> {
+    let (name, arguments) = process.argv.split_first().ok_or(SpawnError::Empty)?;
+    if let Some(directory) = process.directory.as_ref().filter(|path| !path.is_dir()) {
+        return Err(SpawnError::NoDirectory(directory.clone()));
+    }
+    let program = locate(name.as_ref(), process)?;
+    let mut command = Command::new(&program);
+    command.arg0(name).args(arguments);
+    for name in &process.unset {
+        command.env_remove(name);
+    }
+    command.envs(process.set.iter().map(|(name, value)| (name, value)));
+    if let Some(directory) = &process.directory {
+        command.current_dir(directory);
+    }
+    if attachment == Attachment::Pipes {
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    }
+    let cpus = cpu_set(cpus);
+    // SAFETY: `prepare_child` makes only system calls: it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(move || prepare_child(attachment, cpus.as_ref())) };
+
+    let child = command.spawn().map_err(|error| SpawnError::from_exec(program, error))?;
+    let pid = Pid::from_child(&child);
+    let pipes = child.stdout.zip(child.stderr).map(|(out, err)| [out.into(), err.into()]);
+    Ok(Child { pid, pipes })
+}
+
+/// Raises the limit on open files if it cannot hold the pipes and logs of this many workers.
+pub(crate) fn make_room_for(workers: usize) {
+    let needed = 4 * workers as u64 + 256;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < needed) {
+        let current = Some(maximum.map_or(needed, |maximum| maximum.min(needed)));
+        // If this fails, so will a spawn, with an error that names the limit.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
+}
+
+/// Runs between `fork` and `exec`.
+fn prepare_child(attachment: Attachment, cpus: Option<&CpuSet>) -> io::Result<()> {
+    // The last defence, for when the guard and the supervisor are killed together.
+    set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    match attachment {
+        Attachment::Pipes => drop(setsid()?),
+        Attachment::Terminal => {
+            setpgid(None, None)?;
+            rustix::termios::tcsetpgrp(rustix::stdio::stdin(), getpid())?;
+        }
+    }
+    IGNORED_BY_SUPERVISOR.into_iter().for_each(Signal::reset);
+    cpus.map_or(Ok(()), |cpus| Ok(sched_setaffinity(None, cpus)?))
+}
+
+fn cpu_set(cpus: &[usize]) -> Option<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
+    (set.count() > 0).then_some(set)
+}
+
+/// Finds the program as the process itself would: in its own `PATH` and working directory.
+fn locate(name: &Path, process: &Process) -> Result<PathBuf, SpawnError> {
+    let base = process.directory.as_deref().unwrap_or(Path::new("."));
+    let is_path = name.as_os_str().as_bytes().contains(&b'/');
+    let candidates: Vec<PathBuf> = if is_path {
+        vec![base.join(name)]
+    } else {
+        let search = search_path(process);
+        std::env::split_paths(&search).map(|directory| base.join(directory).join(name)).collect()
+    };
+    let is_executable = |path: &&PathBuf| path.is_file() && access(*path, Access::EXEC_OK).is_ok();
+    let name = name.to_owned();
+    match candidates.iter().find(is_executable) {
+        Some(program) if needs_a_shell(program) => Err(SpawnError::NoInterpreter(name)),
+        Some(_) if is_path => Ok(name),
+        Some(program) => std::path::absolute(program).map_err(|e| SpawnError::Exec(name, e)),
+        None if candidates.iter().any(|path| path.is_file() || is_path && path.exists()) => {
+            Err(SpawnError::NotExecutable(name))
+        }
+        None if is_path => Err(SpawnError::Missing(name)),
+        None => Err(SpawnError::NotInPath(name)),
+    }
+}
+
+fn search_path(process: &Process) -> std::ffi::OsString {
+    let planned = process.set.iter().rfind(|(name, _)| name == "PATH");
+    let inherited =
+        || std::env::var_os("PATH").filter(|_| !process.unset.iter().any(|name| name == "PATH"));
+    let path = planned.map(|(_, value)| value.clone()).or_else(inherited);
+    path.unwrap_or_else(|| OsStr::new(DEFAULT_PATH).to_owned())
+}
+
+/// Whether the C library would hand this file to `/bin/sh`, for want of a format.
+fn needs_a_shell(program: &Path) -> bool {
+    let mut magic = Vec::new();
+    let read = File::open(program).and_then(|file| file.take(4).read_to_end(&mut magic));
+    read.is_ok() && !magic.starts_with(b"#!") && magic != b"\x7fELF"
+}

@@ -1,0 +1,219 @@
+//! Running the workers of one node: nothing is lost, and nothing is left behind.
+//!
+//! ```no_run
+//! use muster_runtime::process::Process;
+//! use muster_runtime::supervisor::{Options, Supervisor, Worker};
+//!
+//! fn main() -> std::io::Result<std::process::ExitCode> {
+//!     let mut supervisor = Supervisor::split()?;
+//!     let process = Process { argv: vec!["hostname".into()], ..Process::default() };
+//!     let outcome = supervisor.run(&Options::default(), |_attempt| {
+//!         Ok((0..8).map(|rank| Worker::new(rank, rank, process.clone())).collect())
+//!     });
+//!     supervisor.say(&outcome.summary());
+//!     Ok(outcome.status.into())
+//! }
+//! ```
+
+mod crew;
+mod evidence;
+mod job;
+mod outcome;
+mod summary;
+mod wait;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::output::{Logs, Metric, Router, Stream};
+pub use crate::policy::{Ending, Fate, Policy};
+use crate::process::inbox::{Inbox, Message};
+use crate::process::{Process, Signal};
+use job::{Job, Purpose};
+pub use outcome::{Attempt, Failure, Outcome, WorkerOutcome};
+
+/// How long a run waits for its output to be written before it returns.
+const BRIEF_FLUSH: Duration = Duration::from_millis(100);
+/// How long a reader may take nothing before muster exits without it: after a failure, and when
+/// muster was told to stop. After a success it waits as long as it takes.
+const STALL_AFTER_FAILURE: Duration = Duration::from_secs(5);
+const STALL_AFTER_STOP: Duration = Duration::from_secs(1);
+
+/// One process of the job.
+#[derive(Clone, Debug)]
+pub struct Worker {
+    /// Its number in the job. Only rank 0's progress bars are drawn.
+    pub rank: u32,
+    /// Its number on this node.
+    pub local_rank: u32,
+    /// What to start.
+    pub process: Process,
+    /// What to call its device in the summary, such as `GPU 3`.
+    pub device: Option<String>,
+    /// The CPUs that it may run on. If empty, any that muster may.
+    pub cpus: Vec<usize>,
+    /// What goes before each of its lines: `[RANK] ` at first. Empty for no tag.
+    pub tag: String,
+    /// Which of its streams reach the console: both at first.
+    pub shown: Vec<Stream>,
+    /// A JSON file in which it may describe its own failure.
+    pub error_file: Option<PathBuf>,
+    /// The signal that makes it print its stacks when the job hangs.
+    pub stack_signal: Option<Signal>,
+}
+
+impl Worker {
+    /// A worker whose lines are all shown, tagged with its rank.
+    pub fn new(rank: u32, local_rank: u32, process: Process) -> Self {
+        Self {
+            rank,
+            local_rank,
+            process,
+            device: None,
+            cpus: Vec::new(),
+            tag: format!("[{rank}] "),
+            shown: Stream::BOTH.into(),
+            error_file: None,
+            stack_signal: None,
+        }
+    }
+}
+
+/// How to supervise a job.
+///
+/// A node's only worker, if untagged, has its bytes passed on as they come. It gets the terminal
+/// itself, if there is one and none of these options needs to see its output.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// This node's name, for the summary.
+    pub host: String,
+    /// When to stop and when to restart.
+    pub policy: Policy,
+    /// Where to keep the output.
+    pub logs: Option<Logs>,
+    /// What to collect from the output.
+    pub metrics: Vec<Metric>,
+}
+
+/// The process that starts and watches all others. Dropping it writes out the remaining output.
+///
+/// It reaps every child of this process, so nothing else may have one while it runs a job.
+pub struct Supervisor {
+    started: Instant,
+    inbox: Inbox,
+    router: Router,
+    /// Messages that arrived between jobs.
+    unread: Vec<Message>,
+    /// How long a reader may stall at the end. `None` is for ever.
+    stall_limit: Option<Duration>,
+    /// When [`Policy::timeout`] runs out.
+    deadline: Option<Instant>,
+}
+
+impl Supervisor {
+    /// Splits this process into a guard and a supervisor, and returns only in the supervisor.
+    /// The guard exits with the supervisor's status.
+    ///
+    /// Call it from the main thread, before any other thread exists.
+    pub fn split() -> io::Result<Self> {
+        let started = Instant::now();
+        let inbox = Inbox::split()?;
+        let router = Router::new()?;
+        let stall_limit = Some(STALL_AFTER_FAILURE);
+        Ok(Self { started, inbox, router, unread: Vec::new(), stall_limit, deadline: None })
+    }
+
+    /// Runs one set-up step, with all its output on stderr. It is neither restarted nor taken for
+    /// hung. The job should go on only after [`Ending::Succeeded`].
+    pub fn set_up(&mut self, process: Process, options: &Options) -> Outcome {
+        let policy = Policy { max_restarts: 0, hang_timeout: None, ..options.policy.clone() };
+        let options = Options { host: options.host.clone(), policy, ..Options::default() };
+        let step = Worker { tag: String::new(), ..Worker::new(0, 0, process) };
+        let mut outcome = self.supervise(Purpose::SetUp, &options, &mut |_| Ok(vec![step.clone()]));
+        if let (Ending::Stopped(signal), 0) = (outcome.ending, outcome.status) {
+            // However politely the step left, the job has not run.
+            outcome.status = signal.status();
+        }
+        outcome
+    }
+
+    /// Runs the job to its end. `workers` is asked for each attempt's workers, by the attempt's
+    /// number, once all processes of the attempt before are gone.
+    pub fn run(
+        &mut self,
+        options: &Options,
+        mut workers: impl FnMut(u32) -> Result<Vec<Worker>, String>,
+    ) -> Outcome {
+        self.supervise(Purpose::Work, options, &mut workers)
+    }
+
+    /// Writes lines to stderr, after the output so far. Never blocks.
+    pub fn say(&mut self, lines: &str) {
+        if !lines.is_empty() {
+            self.router.say(&format!("{}\n", lines.trim_end_matches('\n')));
+        }
+    }
+
+    fn supervise(
+        &mut self,
+        purpose: Purpose,
+        options: &Options,
+        workers: &mut dyn FnMut(u32) -> Result<Vec<Worker>, String>,
+    ) -> Outcome {
+        let outcome = Job::new(self, purpose, options, workers).run();
+        self.deadline = options.policy.timeout.and_then(|limit| self.started.checked_add(limit));
+        self.stall_limit = match outcome.ending {
+            Ending::Succeeded if purpose == Purpose::Work => None,
+            Ending::Stopped(_) | Ending::TimedOut => Some(STALL_AFTER_STOP),
+            _ => Some(STALL_AFTER_FAILURE),
+        };
+        self.flush_until(Instant::now() + BRIEF_FLUSH);
+        outcome
+    }
+
+    /// Waits for the output to be written, until `deadline` at most. Returns what is left.
+    fn flush_until(&mut self, deadline: Instant) -> usize {
+        loop {
+            self.router.on_wake();
+            let backlog = self.router.backlog();
+            if backlog == 0 || Instant::now() >= deadline {
+                return backlog;
+            }
+            let fds = self.inbox.fds().chain([self.router.waker()]);
+            if wait::readable(fds, Some(deadline)).is_err() {
+                return backlog;
+            }
+            self.unread.extend(self.inbox.read(Instant::now()));
+        }
+    }
+
+    fn is_told_to_leave(&self) -> bool {
+        let is_harmless = |signal| matches!(signal, Signal::USR1 | Signal::USR2);
+        let is_stop = |message: &Message| match *message {
+            Message::Signal(signal) => !is_harmless(signal),
+            other => other == Message::GuardDied,
+        };
+        self.unread.iter().any(is_stop) || self.deadline.is_some_and(|at| Instant::now() >= at)
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let (mut backlog, mut moved) = (usize::MAX, Instant::now());
+        while backlog > 0 {
+            let left = self.flush_until(Instant::now() + STALL_AFTER_STOP / 4);
+            if left < backlog {
+                moved = Instant::now();
+            }
+            backlog = left;
+            let is_stalled = self.stall_limit.is_some_and(|limit| moved.elapsed() >= limit);
+            if backlog > 0 && (is_stalled || self.is_told_to_leave()) {
+                let kib = backlog.div_ceil(1024);
+                self.say(&format!("muster: leaving {kib} KiB of output that nothing has read"));
+                self.flush_until(Instant::now() + BRIEF_FLUSH);
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The supervisor's words to the operator.
+
+use std::time::Duration;
+
+use super::job::Purpose;
+use super::{Attempt, Ending, Failure, Outcome, Policy, WorkerOutcome};
+use crate::output::Series;
+use crate::policy::Notice;
+use crate::process::Signal;
+
+const SPARKLINE_WIDTH: usize = 32;
+const OUT_OF_MEMORY: &str = "out of memory: the kernel's OOM killer ended it. This is the host's \
+    memory, not the GPU's; use fewer data loader workers or a higher memory limit";
+
+impl Outcome {
+    /// For stderr: the first failure, what became of the other workers, and the metrics. Empty
+    /// after a plain success.
+    pub fn summary(&self) -> String {
+        let mut lines = Vec::new();
+        match self.attempts.last().filter(|last| last.ending == self.ending) {
+            _ if self.ending == Ending::Succeeded => {}
+            Some(_) if self.purpose == Purpose::SetUp => {
+                lines.push(format!("muster: {}", self.headline()));
+            }
+            Some(last) if self.error.is_none() => lines.push(of_attempt(last, &self.host)),
+            _ => lines.push(format!("muster: {}", self.headline())),
+        }
+        if self.attempts.len() > 1 {
+            let verb = if self.status == 0 { "succeeded" } else { "ended" };
+            lines.push(format!("muster: the job {verb} after {} attempts", self.attempts.len()));
+        }
+        if !self.metrics.is_empty() {
+            let width = self.metrics.iter().map(|series| series.name.chars().count()).max();
+            lines.push("muster: metrics".to_owned());
+            lines.extend(self.metrics.iter().map(|series| of_series(series, width.unwrap_or(0))));
+        }
+        lines.iter().map(|line| format!("{line}\n")).collect()
+    }
+
+    /// Why the job did not succeed, most telling words first, so that the text bears cutting.
+    pub fn cause(&self) -> Option<String> {
+        let Some(failure) = self.failure() else {
+            return (self.status != 0).then(|| self.headline());
+        };
+        let last_line = failure.lines.last().map(String::as_str);
+        let mut lines = Vec::from_iter(failure.reason().or(last_line).map(str::to_owned));
+        lines.push(self.headline());
+        lines.extend(failure.lines.iter().cloned());
+        Some(lines.join("\n"))
+    }
+
+    fn headline(&self) -> String {
+        match (&self.error, self.failure()) {
+            (Some(error), _) => error.clone(),
+            (_, Some(failure)) if self.purpose == Purpose::SetUp => {
+                format!("a set-up step on {} {}", self.host, failure.what_happened())
+            }
+            (_, Some(failure)) => failure.headline(&self.host),
+            _ => of_ending(self.ending),
+        }
+    }
+}
+
+impl Failure {
+    fn headline(&self, host: &str) -> String {
+        let WorkerOutcome { rank, device, .. } = &self.worker;
+        let device = device.as_ref().map(|device| format!(" ({device})")).unwrap_or_default();
+        format!("rank {rank} on {host}{device} {}", self.what_happened())
+    }
+
+    fn what_happened(&self) -> String {
+        if self.has_started { of_exit(&self.worker) } else { "could not start".to_owned() }
+    }
+
+    fn reason(&self) -> Option<&str> {
+        if self.is_out_of_memory { Some(OUT_OF_MEMORY) } else { self.message.as_deref() }
+    }
+}
+
+/// An attempt that did not succeed.
+pub(super) fn of_attempt(attempt: &Attempt, host: &str) -> String {
+    let after = of_duration(attempt.duration);
+    let mut lines = Vec::new();
+    match &attempt.failure {
+        Some(failure) => {
+            let after = if failure.has_started { format!(" after {after}") } else { String::new() };
+            lines.push(format!("muster: {}{after}", failure.headline(host)));
+            lines.extend(failure.reason().map(|reason| format!("  cause: {reason}")));
+            lines.extend(failure.lines.iter().map(|line| format!("  | {line}")));
+        }
+        None => lines.push(format!("muster: after {after}, {}", of_ending(attempt.ending))),
+    }
+    let culprit = attempt.failure.as_ref().map(|failure| failure.worker.rank);
+    let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != culprit);
+    lines.extend(of_workers("also failed", others().filter(|worker| worker.fate.failed())));
+    lines.extend(of_workers("stopped by muster", others().filter(|worker| worker.fate.stopped)));
+    lines.join("\n")
+}
+
+/// One line for all these workers, with those that ended alike together.
+fn of_workers<'a>(label: &str, workers: impl Iterator<Item = &'a WorkerOutcome>) -> Option<String> {
+    let mut groups: Vec<(&WorkerOutcome, Vec<u32>)> = Vec::new();
+    for worker in workers {
+        match groups.iter_mut().find(|(first, _)| first.fate.exit == worker.fate.exit) {
+            Some((_, ranks)) => ranks.push(worker.rank),
+            None => groups.push((worker, vec![worker.rank])),
+        }
+    }
+    let how = |worker: &WorkerOutcome| match worker.fate.exit {
+        Some(crate::process::Exit::Code(code)) => format!("status {code}"),
+        Some(crate::process::Exit::Signal(signal)) => signal.to_string(),
+        None => "still alive".to_owned(),
+    };
+    let group = |(first, ranks): &(_, Vec<u32>)| format!("{} ({})", of_ranks(ranks), how(*first));
+    let groups: Vec<String> = groups.iter().map(group).collect();
+    (!groups.is_empty()).then(|| format!("  {label}: {}", groups.join("; ")))
+}
+
+/// Such as `ranks 0-2, 5`.
+fn of_ranks(ranks: &[u32]) -> String {
+    let runs = ranks.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+}
+
+fn of_exit(worker: &WorkerOutcome) -> String {
+    worker.fate.exit.map_or("outlasted SIGKILL".to_owned(), |exit| exit.to_string())
+}
+
+fn of_ending(ending: Ending) -> String {
+    match ending {
+        Ending::Succeeded => "the job succeeded".to_owned(),
+        Ending::Failed => "the job failed".to_owned(),
+        Ending::Stopped(Signal::KILL) => "muster was killed, and the job with it".to_owned(),
+        Ending::Stopped(signal) => format!("the job was stopped by {signal}"),
+        Ending::TimedOut => "the job timed out: it reached its --timeout".to_owned(),
+        Ending::Hung => "the job hung: no worker wrote anything within --hang-timeout".to_owned(),
+        Ending::Aborted => "muster could not go on".to_owned(),
+    }
+}
+
+fn of_series(series: &Series, width: usize) -> String {
+    let Series { name, count, .. } = series;
+    let Some(last) = &series.last else { return format!("  {name:width$}  no line matched") };
+    let last = crate::output::tail::printable(last.as_bytes());
+    match series.range.filter(|_| *count > 1) {
+        Some((low, high)) => {
+            let sparkline = series.sparkline(SPARKLINE_WIDTH);
+            format!("  {name:width$}  {last}  {sparkline}  {count} values, {low:?} to {high:?}")
+        }
+        None => format!("  {name:width$}  {last}"),
+    }
+}
+
+pub(super) fn of_notice(notice: Notice, policy: &Policy) -> String {
+    let limit = |limit: Option<Duration>| of_duration(limit.unwrap_or_default());
+    let text = match notice {
+        Notice::Signalled(signal) => format!("received {signal}; stopping the workers"),
+        Notice::TimedOut => {
+            format!("--timeout of {} ran out; stopping the workers", limit(policy.timeout))
+        }
+        Notice::Hung => {
+            format!("no output for {}; asking workers for their stacks", limit(policy.hang_timeout))
+        }
+        Notice::StillStopping(left) => {
+            let left = of_duration(left);
+            format!("waiting up to {left} more for the workers to stop; Ctrl-C kills them now")
+        }
+        Notice::GraceOver => {
+            format!("--shutdown-timeout of {} ran out; sending SIGKILL", of_duration(policy.grace))
+        }
+        Notice::Interrupted => "interrupted again; sending SIGKILL".to_owned(),
+        Notice::Unkillable => {
+            "some processes outlasted SIGKILL; a device or a mount of this node may be stuck".into()
+        }
+        Notice::Restarting { attempt, delay } => {
+            let when =
+                if delay.is_zero() { "now".into() } else { format!("in {}", of_duration(delay)) };
+            format!("restarting {when} (restart {attempt} of {})", policy.max_restarts)
+        }
+        Notice::NotRestarting { status } => format!("status {status} rules out a restart"),
+    };
+    format!("muster: {text}")
+}
+
+fn of_duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{}s", (duration.as_secs_f64() * 10.0).round() / 10.0),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_listed_in_runs() {
+        assert_eq!(of_ranks(&[4]), "rank 4");
+        assert_eq!(of_ranks(&[0, 1, 2, 5, 7, 8]), "ranks 0-2, 5, 7-8");
+    }
+}
