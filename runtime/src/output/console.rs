@@ -97,7 +97,7 @@ impl Console {
         }
         let holder = self.floor;
         self.serve(id, now);
-        if holder.is_some() && self.floor != holder {
+        if self.contested.is_some() && (self.floor != holder || self.is_floor_open()) {
             self.serve_waiting(now);
         }
     }
@@ -149,9 +149,13 @@ impl Console {
         mem::take(&mut self.out)
     }
 
-    /// Whether the floor is free, the source's own, or held by a bar.
     fn may_write(&self, id: usize) -> bool {
-        self.floor.is_none_or(|holder| holder == id || self.sources[holder].is_bar)
+        self.floor == Some(id) || self.is_floor_open()
+    }
+
+    /// Whether the floor is free, or held by a bar.
+    fn is_floor_open(&self) -> bool {
+        self.floor.is_none_or(|holder| self.sources[holder].is_bar)
     }
 
     /// Whether an unfinished line may be dealt with: a bar that is not drawn needs no floor.
@@ -161,7 +165,7 @@ impl Console {
 
     fn serve(&mut self, id: usize, now: Instant) {
         let source = &mut self.sources[id];
-        if source.is_bar && !source.draws_bars && source.whole == 0 {
+        if source.is_bar && source.has_hidden_bar() {
             source.keep_last_frame();
         }
         if !self.may_write(id) {
@@ -263,14 +267,15 @@ impl Source {
     }
 
     fn keep_last_frame(&mut self) {
-        self.held.drain(..bar::last_frame(&self.held));
+        // Its `\r` stays too, to mark the line as a bar.
+        self.held.drain(..bar::last_frame(&self.held).saturating_sub(1));
         self.shown = None;
     }
 
     /// Shows the unfinished line: what is new of it if it has the floor, or else all of it.
     fn show(&mut self, out: &mut Vec<u8>, has_floor: bool) {
         let from = self.shown.filter(|_| has_floor);
-        self.is_bar = self.is_bar || bar::redraws(&self.held, 1);
+        self.is_bar = bar::redraws(&self.held, 1);
         if self.is_bar {
             bar::draw(out, &self.tag, &self.held, from.unwrap_or(0));
             self.keep_last_frame();
@@ -285,3 +290,6 @@ impl Source {
         self.shown = Some(self.held.len());
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -55,6 +55,8 @@ pub(crate) struct Machine {
     crashes: u32,
     /// Why there will be no further attempt.
     halt: Option<Ending>,
+    /// Whether a stop signal has come.
+    is_signalled: bool,
     last_status: Option<u8>,
     actions: Vec<Action>,
 }
@@ -71,6 +73,7 @@ impl Machine {
             number: 0,
             crashes: 0,
             halt: None,
+            is_signalled: false,
             last_status: None,
             actions: Vec::new(),
         }
@@ -179,7 +182,8 @@ impl Machine {
             }
             return;
         }
-        let is_repeat = self.halt.is_some();
+        let is_repeat = self.is_signalled || self.phase == Phase::Stopping { announced: true };
+        let is_first = !mem::replace(&mut self.is_signalled, true);
         self.halt.get_or_insert(Ending::Stopped(signal));
         self.wake(now);
         // Schedulers repeat SIGTERM, and that must not cost a checkpoint. Only keys escalate.
@@ -191,7 +195,7 @@ impl Machine {
         } else if is_from_keyboard && is_repeat && (is_stopping || self.phase == Phase::Clearing) {
             self.announce(Notice::Interrupted);
             self.kill(now);
-        } else if is_stopping && !is_repeat {
+        } else if is_stopping && is_first {
             self.announce(Notice::Signalled(signal));
         }
     }

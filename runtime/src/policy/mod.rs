@@ -6,6 +6,10 @@
 
 mod attempt;
 mod machine;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

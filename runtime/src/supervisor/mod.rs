@@ -194,7 +194,7 @@ impl Supervisor {
             Message::Signal(signal) => !is_harmless(signal),
             other => other == Message::GuardDied,
         };
-        self.unread.iter().any(is_stop) || self.deadline.is_some_and(|at| Instant::now() >= at)
+        self.unread.iter().any(is_stop)
     }
 }
 
@@ -207,6 +207,9 @@ impl Drop for Supervisor {
                 moved = Instant::now();
             }
             backlog = left;
+            if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                self.stall_limit = Some(STALL_AFTER_STOP);
+            }
             let is_stalled = self.stall_limit.is_some_and(|limit| moved.elapsed() >= limit);
             if backlog > 0 && (is_stalled || self.is_told_to_leave()) {
                 let kib = backlog.div_ceil(1024);

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::job::Purpose;
 use super::{Attempt, Ending, Failure, Outcome, Policy, WorkerOutcome};
 use crate::output::Series;
+use crate::output::tail::printable;
 use crate::policy::Notice;
-use crate::process::Signal;
+use crate::process::{Exit, Signal};
 
 const SPARKLINE_WIDTH: usize = 32;
 const OUT_OF_MEMORY: &str = "out of memory: the kernel's OOM killer ended it. This is the host's \
@@ -107,11 +108,13 @@ fn of_workers<'a>(label: &str, workers: impl Iterator<Item = &'a WorkerOutcome>)
         }
     }
     let how = |worker: &WorkerOutcome| match worker.fate.exit {
-        Some(crate::process::Exit::Code(code)) => format!("status {code}"),
-        Some(crate::process::Exit::Signal(signal)) => signal.to_string(),
+        Some(Exit::Code(code)) => format!("status {code}"),
+        Some(Exit::Signal(signal)) => signal.to_string(),
         None => "still alive".to_owned(),
     };
-    let group = |(first, ranks): &(_, Vec<u32>)| format!("{} ({})", of_ranks(ranks), how(*first));
+    let group = |(first, ranks): &(&WorkerOutcome, Vec<u32>)| {
+        format!("{} ({})", of_ranks(ranks), how(first))
+    };
     let groups: Vec<String> = groups.iter().map(group).collect();
     (!groups.is_empty()).then(|| format!("  {label}: {}", groups.join("; ")))
 }
@@ -145,7 +148,7 @@ fn of_ending(ending: Ending) -> String {
 fn of_series(series: &Series, width: usize) -> String {
     let Series { name, count, .. } = series;
     let Some(last) = &series.last else { return format!("  {name:width$}  no line matched") };
-    let last = crate::output::tail::printable(last.as_bytes());
+    let last = printable(last.as_bytes());
     match series.range.filter(|_| *count > 1) {
         Some((low, high)) => {
             let sparkline = series.sparkline(SPARKLINE_WIDTH);
