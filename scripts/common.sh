@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# What the scripts beside this file share: where things are, and installing tools on first use.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${MUSTER_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/muster-dev}
+wasm_target=wasm32-unknown-unknown
+
+has_wasm_target() {
+    [[ -d $("$1" --print target-libdir --target "$wasm_target" 2>/dev/null) ]]
+}
+
+# Prints the directory of a cargo and rustc that can build for WebAssembly.
+wasm_toolchain() {
+    local version=1.96.0
+    local conda=$cache/wasm-rust
+    if ! has_wasm_target rustc; then
+        if has_wasm_target "$conda/bin/rustc"; then
+            echo "$conda/bin"
+            return
+        elif command -v micromamba >/dev/null; then
+            micromamba create --yes --quiet --prefix "$conda" --channel conda-forge \
+                "rust=$version" "rust-std-$wasm_target=$version" >&2 || return
+            echo "$conda/bin"
+            return
+        fi
+        rustup target add "$wasm_target" >&2 || return
+    fi
+    dirname "$(command -v rustc)"
+}
+
+# Prints the directory of a virtual environment that holds tests/requirements/NAME.txt.
+python_environment() {
+    local requirements=$root/tests/requirements/$1.txt digest venv
+    digest=$({ python3 --version && cat "$requirements"; } | sha256sum) || return
+    venv=$cache/$1-${digest:0:12}
+    if [[ ! -e $venv/complete ]]; then
+        echo "Installing tests/requirements/$1.txt into $venv" >&2
+        python3 -m venv --clear "$venv" >&2 || return
+        "$venv/bin/pip" install --quiet --no-compile --requirement "$requirements" >&2 || return
+        touch "$venv/complete"
+    fi
+    echo "$venv"
+}
