@@ -1,0 +1,61 @@
+//! The driver child's `main`.
+
+use std::{env, process};
+
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+
+use super::DriverFault;
+use super::api::{Driver, Gpu};
+use super::exercise::exercise;
+use super::protocol::{Message, Task};
+use crate::devices::{Device, DeviceKind, Devices};
+
+/// Returns at once, unless this process was started to call the CUDA driver for its parent: then
+/// it does so and exits. Call it first in `main`.
+pub fn serve_if_driver_child() {
+    let Some(argument) = env::args_os().nth(1) else { return };
+    let Some(task) = Task::ALL.into_iter().find(|task| argument == task.argument()) else { return };
+
+    // Neither outlive the parent nor leave a core file. The work can go on if either is refused.
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+
+    if let Err(fault) = serve(task) {
+        Message::Failed(fault).send();
+    }
+    process::exit(0);
+}
+
+fn serve(task: Task) -> Result<(), DriverFault> {
+    let driver = Driver::load()?;
+    let gpus = driver.gpus()?;
+    let devices = Devices {
+        kind: DeviceKind::Cuda,
+        count: gpus.len() as u32,
+        driver_version: Some(driver.version()),
+        details: gpus.iter().map(|&gpu| describe(gpu, &gpus)).collect::<Result<_, _>>()?,
+    };
+    Message::Described(devices.clone()).send();
+    if task == Task::Check {
+        exercise(&gpus, &devices.details);
+    }
+    Ok(())
+}
+
+fn describe(gpu: Gpu, all: &[Gpu]) -> Result<Device, DriverFault> {
+    let mut peers = Vec::new();
+    for &other in all {
+        if other != gpu && gpu.can_access(other)? {
+            peers.push(other.index());
+        }
+    }
+    Ok(Device {
+        name: Some(gpu.name()?),
+        memory_bytes: Some(gpu.memory_bytes()?),
+        uuid: Some(gpu.uuid()?),
+        pci_address: Some(gpu.pci_address()?),
+        compute_capability: Some(gpu.compute_capability()?),
+        peers,
+        ..Device::default()
+    })
+}

@@ -1,0 +1,93 @@
+//! Asks the CUDA driver about the GPUs, from a safe distance.
+//!
+//! A driver can hang or crash its caller, and keeps memory for as long as the caller lives. So this
+//! program runs itself again as a child, which makes every call and reports over a pipe.
+
+mod api;
+mod child;
+mod context;
+mod error;
+mod exercise;
+mod library;
+mod protocol;
+mod session;
+
+use std::env;
+
+pub use child::serve_if_driver_child;
+pub use error::{DriverError, DriverFault};
+use protocol::{Message, Task};
+use session::Session;
+
+use super::{Checkup, DeviceRoot, Devices, GpuFault, VisibleDevices};
+
+const NVIDIA: &str = "0x10de";
+const PCI_DISPLAY_CLASS: &str = "0x03";
+
+/// The GPUs that this process can use.
+pub(super) fn discover(root: &DeviceRoot) -> Result<Devices, DriverError> {
+    Ok(start(root, Task::Describe)?.map(|(devices, _session)| devices).unwrap_or_default())
+}
+
+/// The GPUs that this process can use, each with the result of its tests.
+pub(super) fn check(root: &DeviceRoot) -> Result<Checkup, DriverError> {
+    let Some((devices, mut session)) = start(root, Task::Check)? else {
+        return Ok(Checkup::default());
+    };
+    let mut gpus = vec![Err(GpuFault::NotReached); devices.details.len()];
+    let mut current = 0;
+    loop {
+        match session.receive() {
+            Ok(Message::Testing(index)) => current = index as usize,
+            Ok(Message::Tested(result)) => gpus[current] = result,
+            Ok(_) => break,
+            Err(fault) => {
+                gpus[current] = Err(fault.into());
+                break;
+            }
+        }
+    }
+    Ok(Checkup { devices, gpus })
+}
+
+/// Starts the child and takes its description of the GPUs; `None` if there are no GPUs.
+fn start(root: &DeviceRoot, task: Task) -> Result<Option<(Devices, Session)>, DriverError> {
+    let visible = env::var(VisibleDevices::VARIABLE).ok();
+    if VisibleDevices::new(visible.as_deref()).hides_all() || !library::is_installed() {
+        return Ok(None);
+    }
+    let mut session = Session::start(task)?;
+    match session.receive() {
+        Ok(Message::Described(mut devices)) if devices.count > 0 => {
+            devices.details.iter_mut().for_each(|gpu| root.locate(gpu));
+            Ok(Some((devices, session)))
+        }
+        Ok(_) => Ok(None),
+        Err(fault) if fault.means_no_driver_is_running() => {
+            explain_absence(root, fault).map(|()| None)
+        }
+        Err(fault) => Err(fault.into()),
+    }
+}
+
+/// Images made for GPUs carry the driver's library onto machines that have none, where it is no
+/// fault that it finds nothing. It is one on a machine whose GPUs the library cannot reach.
+fn explain_absence(root: &DeviceRoot, fault: DriverFault) -> Result<(), DriverError> {
+    let module_is_loaded = root.read("proc/driver/nvidia/version").is_some();
+    match fault {
+        DriverFault::Call { code: error::STUB_LIBRARY, .. } if module_is_loaded => {
+            Err(fault.into())
+        }
+        // With the module loaded, the GPUs are withheld on purpose, as from a scheduler's CPU job.
+        DriverFault::Call { code: error::NO_DEVICE, .. } if !module_is_loaded && has_gpu(root) => {
+            Err(DriverFault::ModuleNotLoaded.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn has_gpu(root: &DeviceRoot) -> bool {
+    let addresses = root.pci_devices(NVIDIA);
+    let mut classes = addresses.iter().filter_map(|address| root.pci(address, "class"));
+    classes.any(|class| class.starts_with(PCI_DISPLAY_CLASS))
+}

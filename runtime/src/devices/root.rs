@@ -1,0 +1,82 @@
+//! Where `/sys`, `/dev` and `/proc` are read from.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::Device;
+
+/// The directory that holds the `sys`, `dev` and `proc` trees describing this node's hardware.
+#[derive(Clone, Debug)]
+pub struct DeviceRoot {
+    substitute: Option<PathBuf>,
+}
+
+impl DeviceRoot {
+    /// The variable that names a made-up tree to read in place of `/`.
+    pub const VARIABLE: &str = "MUSTER_DEVICE_ROOT";
+
+    /// The tree named by [`Self::VARIABLE`], else the real one.
+    pub fn from_env() -> Self {
+        let substitute = env::var_os(Self::VARIABLE).filter(|path| !path.is_empty());
+        Self { substitute: substitute.map(PathBuf::from) }
+    }
+
+    /// Whether the hardware is made up, in which case no real service may be asked about it.
+    pub fn is_substituted(&self) -> bool {
+        self.substitute.is_some()
+    }
+
+    fn path(&self, relative: &str) -> PathBuf {
+        self.substitute.as_deref().unwrap_or(Path::new("/")).join(relative)
+    }
+
+    /// A file's text, without the surrounding white space.
+    pub(super) fn read(&self, relative: &str) -> Option<String> {
+        fs::read_to_string(self.path(relative)).ok().map(|text| text.trim().to_owned())
+    }
+
+    /// The names in a directory, sorted; none if it cannot be read.
+    pub(super) fn list(&self, relative: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(relative)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// The addresses of one vendor's PCI devices, in bus order.
+    pub(super) fn pci_devices(&self, vendor: &str) -> Vec<String> {
+        let mut addresses = self.list("sys/bus/pci/devices");
+        addresses.retain(|address| self.pci(address, "vendor").as_deref() == Some(vendor));
+        addresses
+    }
+
+    /// One attribute of a PCI device.
+    pub(super) fn pci(&self, address: &str, attribute: &str) -> Option<String> {
+        self.read(&format!("sys/bus/pci/devices/{address}/{attribute}"))
+    }
+
+    /// Adds what the kernel knows of a device's place in the machine.
+    pub(super) fn locate(&self, device: &mut Device) {
+        let Some(address) = &device.pci_address else { return };
+        // The kernel writes -1, which does not parse, for a device that belongs to no node.
+        device.numa_node = self.pci(address, "numa_node").and_then(|node| node.parse().ok());
+        let near_cpus = self.pci(address, "local_cpulist").and_then(|list| list.parse().ok());
+        device.near_cpus = near_cpus.unwrap_or_default();
+    }
+}
+
+#[cfg(test)]
+impl DeviceRoot {
+    /// A made-up tree of these paths and contents, which lasts as long as the returned directory.
+    pub(super) fn with_files(
+        files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
+    ) -> (Self, tempfile::TempDir) {
+        let directory = tempfile::tempdir().unwrap();
+        for (path, contents) in files {
+            let path = directory.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, contents).unwrap();
+        }
+        (Self { substitute: Some(directory.path().to_owned()) }, directory)
+    }
+}

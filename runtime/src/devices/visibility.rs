@@ -1,0 +1,72 @@
+//! Narrows `CUDA_VISIBLE_DEVICES`.
+//!
+//! Only the driver decides what an entry of the list means. All that matters here is that GPU `i`
+//! of a process is entry `i` of its list, in whichever form that entry is written.
+
+/// An inherited value of `CUDA_VISIBLE_DEVICES`, or its absence.
+#[derive(Clone, Copy, Debug)]
+pub struct VisibleDevices<'a>(Option<&'a str>);
+
+impl<'a> VisibleDevices<'a> {
+    /// The variable's name.
+    pub const VARIABLE: &'static str = "CUDA_VISIBLE_DEVICES";
+
+    /// Wraps the variable's value; `None` if it is not set.
+    pub fn new(inherited: Option<&'a str>) -> Self {
+        Self(inherited)
+    }
+
+    /// The list's entries, valid or not; none if the variable is not set.
+    pub fn entries(self) -> impl Iterator<Item = &'a str> {
+        self.0.unwrap_or_default().split_terminator(',').map(str::trim)
+    }
+
+    /// Whether this is one of the customary ways to hide every GPU: an empty list, or `-1` first.
+    pub fn hides_all(self) -> bool {
+        self.0.is_some() && self.entries().next().is_none_or(|first| matches!(first, "" | "-1"))
+    }
+
+    /// The value under which a child sees only these of its parent's GPUs, in this order.
+    ///
+    /// `None` if an index is beyond the inherited list: a child is never shown more than its parent.
+    pub fn narrow(self, indices: &[u32]) -> Option<String> {
+        let entry = |&index: &u32| match self.0 {
+            Some(_) => self.entries().nth(index as usize).map(str::to_owned),
+            None => Some(index.to_string()),
+        };
+        Some(indices.iter().map(entry).collect::<Option<Vec<_>>>()?.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn narrow(inherited: Option<&str>, indices: &[u32]) -> Option<String> {
+        VisibleDevices::new(inherited).narrow(indices)
+    }
+
+    #[test]
+    fn indices_count_within_the_inherited_list() {
+        assert_eq!(narrow(None, &[3]).unwrap(), "3");
+        assert_eq!(narrow(Some("6, 4,2"), &[1]).unwrap(), "4");
+        assert_eq!(narrow(Some("6,4,2"), &[2, 0]).unwrap(), "2,6");
+        assert_eq!(narrow(Some("GPU-aa,MIG-GPU-bb/1/0"), &[1]).unwrap(), "MIG-GPU-bb/1/0");
+    }
+
+    #[test]
+    fn never_reaches_outside_the_inherited_list() {
+        assert_eq!(narrow(Some("6,4"), &[2]), None);
+        assert_eq!(narrow(Some(""), &[0]), None);
+    }
+
+    #[test]
+    fn knows_the_ways_to_hide_every_gpu() {
+        for list in ["", " ", "-1", "-1,0"] {
+            assert!(VisibleDevices::new(Some(list)).hides_all(), "{list:?}");
+        }
+        for list in [None, Some("0"), Some("0,-1"), Some("GPU-aa")] {
+            assert!(!VisibleDevices::new(list).hides_all(), "{list:?}");
+        }
+    }
+}
