@@ -91,6 +91,8 @@ impl Machine {
             }
             Event::Exited { worker, exit } => self.attempt.note_exit(worker, exit, now),
             Event::Traceback { worker } => self.attempt.note_traceback(worker, now),
+            Event::NoStacks if self.phase == Phase::Settling => self.stop(Signal::TERM, now),
+            Event::NoStacks => {}
             Event::Remaining(remaining) => self.attempt.remaining = remaining,
             Event::Output => self.restart_hang_clock(now),
             Event::OutputBlocked(true) => self.quiet_since = None,

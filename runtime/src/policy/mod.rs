@@ -79,6 +79,8 @@ pub(crate) enum Event {
     Traceback {
         worker: usize,
     },
+    /// The answer to [`Action::DumpStacks`] if no worker can give any.
+    NoStacks,
     /// What is left of the attempt's processes, besides workers that have not exited.
     Remaining(Remaining),
     /// A worker wrote something.

@@ -23,14 +23,12 @@ pub(crate) fn descendants(spared: &[Pid]) -> Vec<Pid> {
     if !has_children() {
         return Vec::new();
     }
-    let mut children = children_by_parent();
-    let mut found = vec![getpid()];
-    let mut visited = 0;
-    while let Some(parent) = found.get(visited) {
-        let below = children.remove(parent).unwrap_or_default();
-        found.extend(below.into_iter().filter(|child| !spared.contains(child)));
-        visited += 1;
-    }
+    let mut found = Vec::new();
+    Tree::read().walk(getpid(), |process| {
+        let is_included = !spared.contains(&process);
+        found.extend(is_included.then_some(process));
+        is_included
+    });
     found.split_off(1)
 }
 
@@ -40,22 +38,50 @@ pub(crate) fn signal_descendants(signal: Signal) {
     descendants(&[]).into_iter().for_each(|process| signal.send(process));
 }
 
-fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
-    let mut children = HashMap::<Pid, Vec<Pid>>::new();
-    // The numbers in a /proc mounted for another PID namespace would name the wrong processes.
-    let own = fs::read_link("/proc/self").ok().and_then(|link| parse_pid(link.to_str()?));
-    if own != Some(getpid()) {
-        return children;
+/// Each process's children, as they were at one time.
+pub(crate) struct Tree(HashMap<Pid, Vec<Pid>>);
+
+impl Tree {
+    pub(crate) fn read() -> Self {
+        let mut children = HashMap::<Pid, Vec<Pid>>::new();
+        // The numbers in a /proc mounted for another PID namespace would name the wrong processes.
+        let own = fs::read_link("/proc/self").ok().and_then(|link| parse_pid(link.to_str()?));
+        if own != Some(getpid()) {
+            return Self(children);
+        }
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            if let Some(process) = entry.file_name().to_str().and_then(parse_pid)
+                && let Ok(stat) = fs::read(entry.path().join("stat"))
+                && let Some(parent) = parent_in(&stat)
+            {
+                children.entry(parent).or_default().push(process);
+            }
+        }
+        Self(children)
     }
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Some(process) = entry.file_name().to_str().and_then(parse_pid)
-            && let Ok(stat) = fs::read(entry.path().join("stat"))
-            && let Some(parent) = parent_in(&stat)
-        {
-            children.entry(parent).or_default().push(process);
+
+    /// The processes from `root` down that match, leaving out those below another that does.
+    pub(crate) fn topmost(&self, root: Pid, matches: impl Fn(Pid) -> bool) -> Vec<Pid> {
+        let mut found = Vec::new();
+        self.walk(root, |process| {
+            let is_match = matches(process);
+            found.extend(is_match.then_some(process));
+            !is_match
+        });
+        found
+    }
+
+    /// Visits `root`, and the children of each process for which `visit` returns true.
+    fn walk(&self, root: Pid, mut visit: impl FnMut(Pid) -> bool) {
+        let mut pending = vec![root];
+        while let Some(process) = pending.pop() {
+            if visit(process) {
+                // /proc is not read in an instant, so a reused number can close a loop.
+                let children = self.0.get(&process).into_iter().flatten();
+                pending.extend(children.filter(|&&child| child != root));
+            }
         }
     }
-    children
 }
 
 /// Reads `PID (NAME) STATE PARENT ...`, where the name may hold any bytes.

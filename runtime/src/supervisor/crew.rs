@@ -1,27 +1,20 @@
-//! The processes and pipes of one attempt.
+//! The processes of one attempt.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Instant, SystemTime};
 
-use memchr::memmem;
-use rustix::io::{Errno, ioctl_fionread};
-use rustix::process::{
-    Pid, Resource, Rlimit, WaitOptions, getrlimit, prlimit, test_kill_process_group, wait,
-};
+use rustix::process::{Pid, WaitOptions, test_kill_process_group, wait};
 
 use super::evidence::Evidence;
 use super::job::Purpose;
-use super::{Attempt, Failure, Options, Worker, WorkerOutcome};
-use crate::output::tail::{TRACEBACK, Tail};
+use super::pipes::Pipes;
+use super::{Attempt, Ending, Failure, Options, Worker, WorkerOutcome, stacks};
 use crate::output::{Route, Router, Stream};
-use crate::policy::{Event, Remaining, Verdict};
+use crate::policy::{Event, Fate, Remaining, Verdict};
 use crate::process::oom::OomWatch;
-use crate::process::spawn::{self, Attachment, Child, SpawnError};
+use crate::process::spawn::{self, Attachment, SpawnError};
 use crate::process::terminal::Terminal;
-use crate::process::{Exit, Signal, tree};
-
-/// A pipe's default capacity.
-const READ_SIZE: usize = 64 * 1024;
+use crate::process::tree::{self, Tree};
+use crate::process::{Exit, Signal};
 
 struct Member {
     worker: Worker,
@@ -31,28 +24,16 @@ struct Member {
     /// Whether its group was asked to stop, and is not yet known to be empty.
     is_group_stopping: bool,
     is_out_of_memory: bool,
-    stdout: Tail,
-    stderr: Tail,
-}
-
-struct Pipe {
-    /// `None` after the end of file.
-    fd: Option<OwnedFd>,
-    member: usize,
-    stream: Stream,
-    /// Its number in the router.
-    source: usize,
 }
 
 pub(super) struct Crew {
     number: u32,
     started: (SystemTime, Instant),
     members: Vec<Member>,
-    pipes: Vec<Pipe>,
+    pub(super) pipes: Pipes,
     /// The terminal, if the only member has it.
     terminal: Option<Terminal>,
     oom: Option<OomWatch>,
-    buffer: Vec<u8>,
     /// What the state machine has yet to be told.
     events: Vec<Event>,
 }
@@ -66,32 +47,35 @@ impl Crew {
         options: &Options,
         router: &mut Router,
     ) -> Self {
-        let is_lone = matches!(&workers[..], [only] if only.tag.is_empty());
-        let may_have_terminal = is_lone && purpose == Purpose::Work && !options.reads_output();
-        let may_have_terminal = may_have_terminal && workers[0].shown == Stream::BOTH;
+        let lone = match &workers[..] {
+            [only] if only.tag.is_empty() => Some(only),
+            _ => None,
+        };
+        let is_tagged = lone.is_none();
+        let may_have_terminal = lone.is_some_and(|only| only.shown == Stream::BOTH)
+            && purpose == Purpose::Work
+            && !options.reads_output();
         let mut crew = Self {
             number,
             started: (SystemTime::now(), Instant::now()),
             members: Vec::new(),
-            pipes: Vec::new(),
+            pipes: Pipes::new(),
             terminal: may_have_terminal.then(Terminal::in_foreground).flatten(),
             oom: OomWatch::start(),
-            buffer: vec![0; READ_SIZE],
             events: Vec::new(),
         };
         spawn::make_room_for(workers.len());
-        let attachment = crew.terminal.as_ref().map_or(Attachment::Pipes, |_| Attachment::Terminal);
         for worker in workers {
-            let started = spawn::spawn(&worker.process, &worker.cpus, attachment);
-            let route = |stream| Route {
-                attempt: number,
-                rank: worker.rank,
-                stream,
-                console: worker.shown.contains(&stream).then(|| purpose.console_for(stream)),
-                tag: (!is_lone).then_some(&worker.tag),
-                logs: options.logs.as_ref(),
-            };
-            let started = started.map(|child| crew.connect(child, |s| router.add(&route(s))));
+            let started = crew.spawn(&worker, |stream| {
+                router.add(&Route {
+                    attempt: number,
+                    rank: worker.rank,
+                    stream,
+                    console: worker.shown.contains(&stream).then(|| purpose.console_for(stream)),
+                    tag: is_tagged.then_some(&worker.tag),
+                    logs: options.logs.as_ref(),
+                })
+            });
             let has_failed = started.is_err();
             crew.members.push(Member::new(worker, started));
             if has_failed {
@@ -102,13 +86,19 @@ impl Crew {
         crew
     }
 
-    /// Takes over the pipes of the next member.
-    fn connect(&mut self, child: Child, mut source: impl FnMut(Stream) -> usize) -> Pid {
+    /// Starts the next member. From here on, all that matters of it is that it is a child of this
+    /// process that leads a process group, and that its pipes are known.
+    fn spawn(
+        &mut self,
+        worker: &Worker,
+        mut route: impl FnMut(Stream) -> usize,
+    ) -> Result<Pid, SpawnError> {
+        let attachment = self.terminal.as_ref().map_or(Attachment::Pipes, |_| Attachment::Terminal);
+        let child = spawn::spawn(&worker.process, &worker.cpus, attachment)?;
         for (fd, stream) in child.pipes.into_iter().flatten().zip(Stream::BOTH) {
-            let member = self.members.len();
-            self.pipes.push(Pipe { fd: Some(fd), member, stream, source: source(stream) });
+            self.pipes.add(fd, self.members.len(), stream, route(stream));
         }
-        child.pid
+        Ok(child.pid)
     }
 
     fn report_start(&mut self) {
@@ -124,38 +114,6 @@ impl Crew {
 
     pub(super) fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
-    }
-
-    /// The open pipes whose output has somewhere to go, by number.
-    pub(super) fn pipes_to_read(&self, router: &Router) -> Vec<(usize, BorrowedFd<'_>)> {
-        let wanted = self.pipes.iter().enumerate().filter(|(_, pipe)| router.has_room(pipe.source));
-        wanted.filter_map(|(index, pipe)| Some((index, pipe.fd.as_ref()?.as_fd()))).collect()
-    }
-
-    /// Reads once from a pipe that is ready. Returns how much it got.
-    pub(super) fn read(&mut self, index: usize, router: &mut Router, now: Instant) -> usize {
-        let pipe = &mut self.pipes[index];
-        let Some(fd) = &pipe.fd else { return 0 };
-        let data = match rustix::io::read(fd, &mut self.buffer[..]) {
-            Err(Errno::INTR) => return 0,
-            Ok(0) | Err(_) => {
-                pipe.fd = None;
-                router.close(pipe.source, now);
-                return 0;
-            }
-            Ok(length) => &self.buffer[..length],
-        };
-        router.write(pipe.source, data, now);
-        self.events.push(Event::Output);
-        let member = &mut self.members[pipe.member];
-        match pipe.stream {
-            Stream::Stdout => member.stdout.push(data),
-            Stream::Stderr => member.stderr.push(data),
-        }
-        if pipe.stream == Stream::Stderr && memmem::find(data, TRACEBACK.as_bytes()).is_some() {
-            self.events.push(Event::Traceback { worker: pipe.member });
-        }
-        data.len()
     }
 
     /// Reaps every child that has exited, worker or not.
@@ -230,15 +188,14 @@ impl Crew {
         }
     }
 
-    pub(super) fn dump_stacks(&self) {
-        for member in &self.members {
-            if let Some((pid, signal)) = member.running().zip(member.worker.stack_signal) {
-                // The stacks are wanted, not a core file of every worker. Failing that, both.
-                let no_core = Rlimit { current: Some(0), ..getrlimit(Resource::Core) };
-                let _ = prlimit(Some(pid), Resource::Core, no_core);
-                signal.send(pid);
-                Signal::CONT.send(pid);
-            }
+    pub(super) fn dump_stacks(&mut self) {
+        self.pipes.forget_last_lines();
+        let tree = Tree::read();
+        let ask = |m: &&Member| {
+            m.running().is_some_and(|pid| stacks::request(pid, m.worker.stack_signal, &tree))
+        };
+        if self.members.iter().filter(ask).count() == 0 {
+            self.events.push(Event::NoStacks);
         }
     }
 
@@ -254,21 +211,14 @@ impl Crew {
         alive.filter_map(|member| member.started.as_ref().ok().copied())
     }
 
-    /// Takes what is left in the pipes, however full the queues are, and writes the record.
+    /// Passes on the last of the output, and writes the record.
     pub(super) fn conclude(mut self, verdict: Verdict, router: &mut Router) -> Attempt {
         let now = Instant::now();
-        for index in 0..self.pipes.len() {
-            // Only what is there now: a process outside the job may hold the pipe open.
-            let waiting = self.pipes[index].fd.as_ref().and_then(|fd| ioctl_fionread(fd).ok());
-            let mut left = waiting.unwrap_or(0) as usize;
-            while left > 0 {
-                left = left.saturating_sub(self.read(index, router, now).max(1));
-            }
-        }
-        router.close_all(now);
-        let fates = self.members.iter().zip(verdict.fates);
-        let workers: Vec<_> = fates.map(|(m, fate)| WorkerOutcome::new(&m.worker, fate)).collect();
-        let failure = verdict.culprit.map(|index| self.members[index].failure(&workers[index]));
+        self.pipes.drain(router, now);
+        let fates = verdict.fates.into_iter().enumerate();
+        let workers: Vec<_> =
+            fates.map(|(index, fate)| self.outcome_of(index, fate, verdict.ending)).collect();
+        let failure = verdict.culprit.map(|index| self.failure_of(index, workers[index].clone()));
         Attempt {
             number: self.number,
             started: self.started.0,
@@ -278,6 +228,26 @@ impl Crew {
             failure,
             workers,
         }
+    }
+
+    fn outcome_of(&self, index: usize, fate: Fate, ending: Ending) -> WorkerOutcome {
+        let Worker { rank, local_rank, ref device, .. } = self.members[index].worker;
+        let dump = (ending == Ending::Hung).then(|| self.pipes.last_lines(index, Stream::Stderr));
+        let stack = stacks::main_thread(&dump.unwrap_or_default());
+        WorkerOutcome { rank, local_rank, device: device.clone(), fate, stack }
+    }
+
+    fn failure_of(&self, index: usize, worker: WorkerOutcome) -> Failure {
+        let member = &self.members[index];
+        let Evidence { message, lines } = match &member.started {
+            Ok(_) => {
+                let [stdout, stderr] = Stream::BOTH.map(|s| self.pipes.last_lines(index, s));
+                Evidence::gather(stdout, stderr, member.worker.error_file.as_deref())
+            }
+            Err(error) => Evidence { message: Some(error.to_string()), lines: Vec::new() },
+        };
+        let (has_started, is_out_of_memory) = (member.started.is_ok(), member.is_out_of_memory);
+        Failure { worker, has_started, is_out_of_memory, message, lines }
     }
 }
 
@@ -289,30 +259,11 @@ impl Member {
             started,
             is_group_stopping: false,
             is_out_of_memory: false,
-            stdout: Tail::default(),
-            stderr: Tail::default(),
         }
     }
 
     fn running(&self) -> Option<Pid> {
         self.started.as_ref().ok().copied().filter(|_| self.is_running)
-    }
-
-    fn failure(&self, worker: &WorkerOutcome) -> Failure {
-        let evidence = match &self.started {
-            Ok(_) => {
-                let error_file = self.worker.error_file.as_deref();
-                Evidence::gather(self.stdout.lines(), self.stderr.lines(), error_file)
-            }
-            Err(error) => Evidence { message: Some(error.to_string()), lines: Vec::new() },
-        };
-        Failure {
-            worker: worker.clone(),
-            has_started: self.started.is_ok(),
-            is_out_of_memory: self.is_out_of_memory,
-            message: evidence.message,
-            lines: evidence.lines,
-        }
     }
 }
 

@@ -66,6 +66,7 @@ impl<'a> Job<'a> {
         }
         self.read_messages();
         loop {
+            self.hear_crew();
             let actions = self.machine.decide(self.clock());
             if actions.is_empty()
                 && let Err(error) = self.wait()
@@ -89,7 +90,7 @@ impl<'a> Job<'a> {
         let Supervisor { started, inbox, router, .. } = &mut *self.supervisor;
         let decision = self.machine.deadline().and_then(|after| started.checked_add(after));
         let deadline = decision.into_iter().chain(router.deadline()).min();
-        let pipes = self.crew.as_ref().map(|crew| crew.pipes_to_read(router)).unwrap_or_default();
+        let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
         let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
         let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds());
         let ready = wait::readable(fds, deadline)?;
@@ -98,7 +99,8 @@ impl<'a> Job<'a> {
         let now = Instant::now();
         if let Some(crew) = &mut self.crew {
             for (&pipe, _) in pipes.iter().zip(pipes_ready).filter(|&(_, &is_ready)| is_ready) {
-                crew.read(pipe, router, now);
+                let events = crew.pipes.read(pipe, router, now);
+                events.into_iter().for_each(|event| self.machine.observe(now - *started, event));
             }
         }
         router.tick(now);
@@ -108,7 +110,6 @@ impl<'a> Job<'a> {
         if others_ready[1..].contains(&true) {
             self.read_messages();
         }
-        self.hear_crew();
         Ok(())
     }
 
@@ -167,7 +168,6 @@ impl<'a> Job<'a> {
             Ok(workers) => {
                 let router = &mut self.supervisor.router;
                 self.crew = Some(Crew::start(attempt, workers, self.purpose, self.options, router));
-                self.hear_crew();
             }
             Err(refusal) => self.abort(refusal),
         }

@@ -19,6 +19,8 @@ mod crew;
 mod evidence;
 mod job;
 mod outcome;
+mod pipes;
+mod stacks;
 mod summary;
 mod wait;
 
@@ -59,7 +61,8 @@ pub struct Worker {
     pub shown: Vec<Stream>,
     /// A JSON file in which it may describe its own failure.
     pub error_file: Option<PathBuf>,
-    /// The signal that makes it print its stacks when the job hangs.
+    /// The signal that makes it print its stacks when the job hangs. Without one, the Pythons
+    /// among its processes get SIGABRT, which does that under `PYTHONFAULTHANDLER=1`.
     pub stack_signal: Option<Signal>,
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::job::Purpose;
-use super::{Ending, Fate, Worker};
+use super::{Ending, Fate};
 use crate::output::Series;
 
 /// What came of a job, or of a set-up step.
@@ -61,13 +61,8 @@ pub struct WorkerOutcome {
     pub device: Option<String>,
     /// How it ended.
     pub fate: Fate,
-}
-
-impl WorkerOutcome {
-    pub(super) fn new(worker: &Worker, fate: Fate) -> Self {
-        let device = worker.device.clone();
-        Self { rank: worker.rank, local_rank: worker.local_rank, device, fate }
-    }
+    /// After [`Ending::Hung`], the innermost frames of its main thread, if it printed them.
+    pub stack: Vec<String>,
 }
 
 /// The failure that the others of its attempt followed from.

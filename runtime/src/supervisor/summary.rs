@@ -91,6 +91,11 @@ pub(super) fn of_attempt(attempt: &Attempt, host: &str) -> String {
         }
         None => lines.push(format!("muster: after {after}, {}", of_ending(attempt.ending))),
     }
+    let stuck = attempt.workers.iter().filter(|worker| !worker.stack.is_empty());
+    for (stack, ranks) in group(stuck, |worker| &worker.stack) {
+        lines.push(format!("  {}, innermost call first:", of_ranks(&ranks)));
+        lines.extend(stack.iter().map(|frame| format!("  | {frame}")));
+    }
     let culprit = attempt.failure.as_ref().map(|failure| failure.worker.rank);
     let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != culprit);
     lines.extend(of_workers("also failed", others().filter(|worker| worker.fate.failed())));
@@ -100,23 +105,30 @@ pub(super) fn of_attempt(attempt: &Attempt, host: &str) -> String {
 
 /// One line for all these workers, with those that ended alike together.
 fn of_workers<'a>(label: &str, workers: impl Iterator<Item = &'a WorkerOutcome>) -> Option<String> {
-    let mut groups: Vec<(&WorkerOutcome, Vec<u32>)> = Vec::new();
-    for worker in workers {
-        match groups.iter_mut().find(|(first, _)| first.fate.exit == worker.fate.exit) {
-            Some((_, ranks)) => ranks.push(worker.rank),
-            None => groups.push((worker, vec![worker.rank])),
-        }
-    }
-    let how = |worker: &WorkerOutcome| match worker.fate.exit {
+    let how = |exit| match exit {
         Some(Exit::Code(code)) => format!("status {code}"),
         Some(Exit::Signal(signal)) => signal.to_string(),
         None => "still alive".to_owned(),
     };
-    let group = |(first, ranks): &(&WorkerOutcome, Vec<u32>)| {
-        format!("{} ({})", of_ranks(ranks), how(first))
-    };
-    let groups: Vec<String> = groups.iter().map(group).collect();
+    let groups = group(workers, |worker| worker.fate.exit).into_iter();
+    let groups: Vec<_> =
+        groups.map(|(exit, ranks)| format!("{} ({})", of_ranks(&ranks), how(exit))).collect();
     (!groups.is_empty()).then(|| format!("  {label}: {}", groups.join("; ")))
+}
+
+/// The ranks that share each key, in the order of their first.
+fn group<'a, K: PartialEq>(
+    workers: impl Iterator<Item = &'a WorkerOutcome>,
+    key: impl Fn(&'a WorkerOutcome) -> K,
+) -> Vec<(K, Vec<u32>)> {
+    let mut groups: Vec<(K, Vec<u32>)> = Vec::new();
+    for worker in workers {
+        match groups.iter_mut().find(|(shared, _)| *shared == key(worker)) {
+            Some((_, ranks)) => ranks.push(worker.rank),
+            None => groups.push((key(worker), vec![worker.rank])),
+        }
+    }
+    groups
 }
 
 /// Such as `ranks 0-2, 5`.
@@ -166,7 +178,7 @@ pub(super) fn of_notice(notice: Notice, policy: &Policy) -> String {
             format!("--timeout of {} ran out; stopping the workers", limit(policy.timeout))
         }
         Notice::Hung => {
-            format!("no output for {}; asking workers for their stacks", limit(policy.hang_timeout))
+            format!("no output for {}; stopping the workers", limit(policy.hang_timeout))
         }
         Notice::StillStopping(left) => {
             let left = of_duration(left);
