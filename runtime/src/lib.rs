@@ -3,6 +3,7 @@
 //! Start at [`supervisor`]: it runs the workers of one node. It takes its decisions from
 //! [`policy`], which is pure, and acts on them through [`process`] and [`output`].
 
+pub mod devices;
 pub mod output;
 pub mod policy;
 pub mod process;

@@ -8,6 +8,7 @@ impl Default for Request {
     fn default() -> Self {
         Self {
             command: None,
+            needs_command: false,
             python: "python3".into(),
             options: Vec::new(),
             settings: Vec::new(),
