@@ -1,1 +1,55 @@
-fn main(){}
+//! Precompiles the built-in plugins, because jobs start in fresh containers where no cache is warm.
+
+#[path = "src/sandbox/engine.rs"]
+mod engine;
+#[path = "src/plugin/section.rs"]
+mod section;
+
+use std::fmt::Write as _;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+use wasmtime::error::Context;
+use wasmtime::{Engine, Error, Result};
+
+fn main() -> Result<()> {
+    println!("cargo::rerun-if-changed=dist/");
+    let target = env::var("TARGET")?;
+    println!("cargo::rustc-env=MUSTER_TARGET={target}");
+    let engine = engine::new(&target)?;
+    let out = PathBuf::from(env::var_os("OUT_DIR").context("OUT_DIR is not set")?);
+
+    let mut components = Vec::new();
+    for entry in fs::read_dir("dist").context("cannot list the built-in plugins")? {
+        components.push(entry?.path());
+    }
+    components.retain(|path| path.extension().is_some_and(|extension| extension == "wasm"));
+    components.sort();
+
+    let mut table = String::new();
+    for path in components {
+        let row = precompile(&engine, &path, &out).with_context(|| path.display().to_string())?;
+        writeln!(table, "{row},")?;
+    }
+    Ok(fs::write(out.join("built_in.rs"), format!("&[\n{table}]"))?)
+}
+
+/// Gives the plugin's row in the table that `plugin/catalog.rs` includes.
+fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<String> {
+    let component = fs::read(path)?;
+    let manifest = section::manifest_text(&component).map_err(Error::msg)?;
+
+    // Only the plugins that changed are compiled again.
+    let mut key = DefaultHasher::new();
+    engine.precompile_compatibility_hash().hash(&mut key);
+    let name = format!("{:x}-{:x}.cwasm", Sha256::digest(&component), key.finish());
+    if !out.join(&name).exists() {
+        let draft = out.join("draft");
+        fs::write(&draft, engine.precompile_component(&component)?)?;
+        fs::rename(draft, out.join(&name))?;
+    }
+    let code = format!(r#"include_bytes!(concat!(env!("OUT_DIR"), "/{name}"))"#);
+    Ok(format!("BuiltIn {{ manifest: {manifest:?}, code: {code} }}"))
+}

@@ -1,1 +1,5 @@
-fn main(){}
+//! The `muster` binary.
+
+fn main() -> std::process::ExitCode {
+    muster_launch::main()
+}

@@ -1,0 +1,96 @@
+//! The command line.
+
+mod capture;
+mod plan;
+mod run;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tracing::Level;
+
+use crate::options::{Choices, CommandWords};
+use crate::planning::Planner;
+use crate::plugin::Catalog;
+use crate::refusal::Refusal;
+use crate::surroundings::Surroundings;
+use crate::{log, text};
+
+/// The launcher for distributed training
+#[derive(Parser)]
+#[command(name = "muster", version, args_override_self = true, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    action: Action,
+
+    /// Say more about what muster and its plugins are doing
+    #[arg(short, long, global = true, help_heading = "Messages")]
+    verbose: bool,
+
+    /// Say nothing but warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Messages")]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Start this node's workers and watch them
+    Run(run::RunArgs),
+    /// Run the platform's own command, as a container's entry point
+    Train(run::TrainArgs),
+    /// Show what `run` would start, and start nothing
+    Plan(plan::PlanArgs),
+    /// Save this node's surroundings, to replay with `plan --snapshot`
+    Capture(capture::CaptureArgs),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(std::env::args_os().map(text::from_os));
+    log::start(match (cli.verbose, cli.quiet) {
+        (true, _) => Level::DEBUG,
+        (_, true) => Level::WARN,
+        _ => Level::INFO,
+    });
+    let result = match cli.action {
+        Action::Run(arguments) => arguments.execute(),
+        Action::Train(arguments) => arguments.execute(),
+        Action::Plan(arguments) => arguments.execute(),
+        Action::Capture(arguments) => arguments.execute(),
+    };
+    result.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        Refusal::EXIT_STATUS.into()
+    })
+}
+
+fn planner(
+    node: Rc<dyn Surroundings>,
+    choices: Choices,
+    words: &CommandWords,
+) -> Result<Planner, Refusal> {
+    Ok(Planner {
+        catalog: Catalog::built_in()?,
+        node,
+        choices,
+        command: words.command(),
+        needs_command: false,
+    })
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Result<ExitCode> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to stdout")
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn pretty_json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}

@@ -1,0 +1,126 @@
+//! `muster plan`.
+
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow};
+
+use super::{pretty_json, print};
+use crate::contract::Effects;
+use crate::options::{Choices, CommandWords};
+use crate::planning::{Finding, Plan, Planner, Roster, Search, Site, Verdict};
+use crate::plugin::Plugin;
+use crate::present::{self, PlanJson};
+use crate::secrets::Secrets;
+use crate::surroundings::{Live, Snapshot, Surroundings};
+use crate::text;
+
+#[derive(clap::Args)]
+pub struct PlanArgs {
+    #[command(flatten)]
+    format: Format,
+
+    /// Plan for the node that `muster capture` saved in this file, not for this one
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<String>,
+
+    #[command(flatten)]
+    words: CommandWords,
+    #[command(flatten)]
+    choices: Choices,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Format {
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Say why each platform was chosen or passed over, and who set each variable
+    #[arg(long)]
+    explain: bool,
+}
+
+impl PlanArgs {
+    pub fn execute(self) -> Result<ExitCode> {
+        let assumed = self.choices.devices.assumed();
+        let node: Rc<dyn Surroundings> = match &self.snapshot {
+            Some(path) => Rc::new(Snapshot::load(&text::to_path(path))?.with_devices(assumed)),
+            None => Rc::new(Live::new(assumed)),
+        };
+        let planner = super::planner(node, self.choices, &self.words)?;
+        let shown = self
+            .format
+            .show(&planner)
+            .map_err(|error| anyhow!("{}", planner.secrets().mask(&error.to_string())));
+        print(&shown?)
+    }
+}
+
+impl Format {
+    fn show(self, planner: &Planner) -> Result<String> {
+        let Search { verdicts, warnings, outcome } = planner.search();
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        if self.explain && !self.json && !verdicts.is_empty() {
+            // Printed at once, because it is wanted most when a refusal follows.
+            let mut out = String::new();
+            present::explain_platforms(&mut out, &verdicts)?;
+            print(&out)?;
+        }
+        match outcome? {
+            (platform, Finding::Prepare(effects)) => {
+                self.show_preparation(platform, &effects, &verdicts, &planner.secrets())
+            }
+            (platform, Finding::Answer(answer)) => {
+                let job = planner.job(platform, *answer)?;
+                let roster = Roster::assume_alike(&job, Roster::example_ports())?;
+                self.show_plan(&job.plan(&roster, &Site::example(), 0)?, &verdicts)
+            }
+        }
+    }
+
+    fn show_preparation(
+        self,
+        platform: &Plugin,
+        effects: &Effects,
+        verdicts: &[Verdict],
+        secrets: &Secrets,
+    ) -> Result<String> {
+        warn(effects, secrets);
+        if self.json {
+            return self.finish_json(PlanJson::preparation(platform, effects, secrets), verdicts);
+        }
+        let mut out = String::new();
+        present::preparation(&mut out, platform, effects, secrets)?;
+        Ok(out)
+    }
+
+    fn show_plan(self, plan: &Plan, verdicts: &[Verdict]) -> Result<String> {
+        let secrets = plan.secrets();
+        plan.all_effects().into_iter().for_each(|effects| warn(effects, &secrets));
+        if self.json {
+            let mut json = PlanJson::new(plan, &secrets);
+            if self.explain {
+                json.explain_variables(plan, &secrets);
+            }
+            return self.finish_json(json, verdicts);
+        }
+        let mut out = String::new();
+        present::overview(&mut out, plan, &secrets)?;
+        let variables =
+            if self.explain { present::explain_variables } else { present::list_variables };
+        variables(&mut out, plan, &secrets)?;
+        Ok(out)
+    }
+
+    fn finish_json(self, mut json: PlanJson, verdicts: &[Verdict]) -> Result<String> {
+        if self.explain {
+            json.explain_platforms(verdicts);
+        }
+        pretty_json(&json)
+    }
+}
+
+fn warn(effects: &Effects, secrets: &Secrets) {
+    effects.warnings.iter().for_each(|warning| tracing::warn!("{}", secrets.mask(warning)));
+}

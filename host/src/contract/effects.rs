@@ -1,0 +1,56 @@
+//! What a plugin wants done on this node.
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    pub env: Vec<EnvChange>,
+    pub steps: Vec<Step>,
+    pub files: Vec<File>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EnvAction {
+    Set(String),
+    Default(String),
+    Unset,
+    Prepend { value: String, separator: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EnvChange {
+    pub name: String,
+    pub action: EnvAction,
+    pub reason: String,
+}
+
+impl EnvChange {
+    pub fn set(name: &str, value: impl ToString, reason: &str) -> Self {
+        Self { name: name.into(), action: EnvAction::Set(value.to_string()), reason: reason.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub description: String,
+    pub argv: Vec<String>,
+    pub working_directory: Option<String>,
+    pub failure: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Moment {
+    Start,
+    Success,
+    Failure,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    pub path: String,
+    pub content: String,
+    pub when: Moment,
+    pub keep_existing: bool,
+    pub max_chars: Option<u32>,
+}

@@ -1,0 +1,26 @@
+//! muster, the launcher for distributed training.
+//!
+//! Data moves one way: `surroundings` → platform plugin → topology → layout → framework plugin →
+//! plan → supervisor. The plugins run in the `sandbox`, `planning` decides, and only `launch` acts.
+
+mod cli;
+mod contract;
+mod launch;
+mod limits;
+mod log;
+mod options;
+mod planning;
+mod plugin;
+mod present;
+mod refusal;
+mod sandbox;
+mod secrets;
+mod surroundings;
+mod text;
+mod wildcard;
+
+/// Runs the `muster` command line. It may fork, so call it first, before any thread exists.
+pub fn main() -> std::process::ExitCode {
+    muster_runtime::devices::serve_if_driver_child();
+    cli::main()
+}

@@ -1,0 +1,68 @@
+//! muster's own words, which all go to stderr.
+
+use std::fmt::{self, Write as _};
+
+use anstyle::{AnsiColor, Style};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::text;
+
+/// The longest line shown. A plugin's message may be megabytes.
+const LINE_CHARS: usize = 1_000;
+const LINES: usize = 20;
+
+pub fn start(level: Level) {
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .event_format(ForPeople)
+        .with_writer(anstream::stderr)
+        .init();
+}
+
+struct ForPeople;
+
+impl<S, N> FormatEvent<S, N> for ForPeople
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let (label, style) = match *event.metadata().level() {
+            Level::ERROR => ("error: ", AnsiColor::Red.on_default().bold()),
+            Level::WARN => ("warning: ", AnsiColor::Yellow.on_default().bold()),
+            Level::INFO => ("", Style::new()),
+            _ => ("debug: ", Style::new().dimmed()),
+        };
+        let mut message = Message::default();
+        event.record(&mut message);
+        write!(out, "muster: {style}{label}{style:#}")?;
+        for (number, line) in message.0.split('\n').take(LINES).enumerate() {
+            let indent = if number == 0 { "" } else { "  " };
+            writeln!(out, "{indent}{}", text::printable(&text::shorten(line, LINE_CHARS)))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Message(String);
+
+impl Visit for Message {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        // Writing to a string cannot fail.
+        let _ = match field.name() {
+            "message" => write!(self.0, "{value:?}"),
+            name => write!(self.0, " {name}={value:?}"),
+        };
+    }
+}

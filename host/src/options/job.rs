@@ -1,0 +1,75 @@
+//! The job's shape, and what its workers are given.
+
+use std::str::FromStr;
+
+use clap::value_parser;
+
+use super::values;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "The job")]
+pub struct JobOptions {
+    /// Workers on this node: a number, `gpu`, `cpu` or `auto` [default: the framework's choice]
+    #[arg(short = 'n', long, alias = "nproc_per_node", value_name = "COUNT")]
+    pub nproc_per_node: Option<WorkerCount>,
+
+    /// The number of nodes; 1 runs alone on any platform [default: the platform's]
+    #[arg(long, value_name = "COUNT", value_parser = values::node_count)]
+    pub nnodes: Option<u32>,
+
+    /// This node's rank, from 0 [default: the platform's]
+    #[arg(long, alias = "node_rank", value_name = "RANK")]
+    pub node_rank: Option<u32>,
+
+    /// The host of node 0 [default: the platform's]
+    #[arg(long, alias = "master_addr", value_name = "HOST", value_parser = values::host)]
+    pub master_addr: Option<String>,
+
+    /// The port on node 0 [default: the platform's, else a free one on a lone node, else 29500]
+    #[arg(long, alias = "master_port", value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    pub master_port: Option<u16>,
+
+    /// Set a variable for the workers, over any plugin's value; repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment)]
+    pub env: Vec<(String, String)>,
+
+    /// The interpreter for scripts and modules
+    #[arg(long, value_name = "PATH", default_value = "python3", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub python: String,
+
+    /// How workers are started, unless the platform suggests otherwise
+    #[arg(long, alias = "start_method", value_name = "METHOD", default_value = "spawn")]
+    pub start_method: StartMethod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkerCount {
+    Exactly(u32),
+    PerGpu,
+    PerCpu,
+    /// One an accelerator, or one a CPU if there is none.
+    Auto,
+}
+
+impl FromStr for WorkerCount {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text, text.parse()) {
+            ("gpu", _) => Ok(Self::PerGpu),
+            ("cpu", _) => Ok(Self::PerCpu),
+            ("auto", _) => Ok(Self::Auto),
+            (_, Ok(count @ 1..)) => Ok(Self::Exactly(count)),
+            _ => Err("expected a number from 1, `gpu`, `cpu` or `auto`"),
+        }
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum StartMethod {
+    Spawn,
+    Fork,
+}

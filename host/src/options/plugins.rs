@@ -1,0 +1,19 @@
+//! Which plugins plan the job.
+
+use super::values;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Plugins")]
+pub struct PluginOptions {
+    /// Use this platform instead of detecting one
+    #[arg(long, value_name = "NAME")]
+    pub platform: Option<String>,
+
+    /// The framework that the workers use, unless the platform suggests another
+    #[arg(long, value_name = "NAME", default_value = "torch")]
+    pub framework: String,
+
+    /// Give a plugin a setting; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
+    pub set: Vec<(String, String)>,
+}

@@ -1,0 +1,64 @@
+//! Parsers for the values that options take.
+
+use std::path::{self, PathBuf};
+use std::time::Duration;
+
+use crate::contract::is_host_name;
+use crate::text;
+
+/// `90`, `90s`, `5m`, `1.5h` or `250ms`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    const EXPECTED: &str = "expected a duration such as 90, 90s, 5m or 2h";
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let seconds_each = match &text[number.len()..] {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => return Err(EXPECTED),
+    };
+    let count: f64 = number.parse().map_err(|_| EXPECTED)?;
+    Duration::try_from_secs_f64(count * seconds_each).map_err(|_| EXPECTED)
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err("expected a name, `=` and a value"),
+    }
+}
+
+pub fn node_count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|count| *count > 0).ok_or("expected a number from 1")
+}
+
+/// An IPv6 address may come in brackets.
+pub fn host(text: &str) -> Result<String, &'static str> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    is_host_name(bare)
+        .then(|| bare.into())
+        .ok_or("expected a host name or an address, without a port")
+}
+
+/// Absolute, because a platform may give the workers another working directory.
+pub fn path(text: &str) -> Result<PathBuf, String> {
+    path::absolute(text::to_path(text)).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_a_unit_or_none() {
+        for (text, millis) in
+            [("90", 90_000), ("90s", 90_000), ("5m", 300_000), ("0.5h", 1_800_000), ("250ms", 250)]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        for text in ["", "s", "-1", "5 m", "5x", "inf", "NaN", "1e99", "5é"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Settles the framework, the options and this member's share of the work.
+
+use muster_runtime::devices::{DeviceKind, Devices};
+
+use super::Planner;
+use super::reconcile::reconcile;
+use crate::contract::{Answer, Effects, Preferences, Request, Topology};
+use crate::limits;
+use crate::options::{Choices, WorkerCount};
+use crate::plugin::{Kind, Plugin};
+use crate::refusal::Refusal;
+use crate::text::counted;
+
+/// All that this member can know before it meets the others.
+pub struct Job<'a> {
+    pub planner: &'a Planner,
+    pub platform: &'a Plugin,
+    pub framework: &'a Plugin,
+    /// The flags, then the framework's defaults, then the platform's.
+    pub choices: Choices,
+    pub topology: Topology,
+    pub request: Request,
+    pub working_directory: Option<String>,
+    /// The platform's, and muster's own warnings.
+    pub effects: Effects,
+    pub preferences: Preferences,
+    pub devices: Devices,
+    /// How many this member starts.
+    pub workers: u32,
+}
+
+impl Planner {
+    pub fn job<'a>(&'a self, platform: &'a Plugin, answer: Answer) -> Result<Job<'a>, Refusal> {
+        let Answer { topology, mut effects, options, command, arguments, working_directory } =
+            answer;
+        let command = self.command.clone().or(command).map(|mut command| {
+            command.arguments.extend(arguments);
+            command
+        });
+        let so_far = self.choices.with_defaults(&platform.to_string(), &options)?;
+        let framework = self.catalog.find(Kind::Framework, &so_far.plugins.framework)?;
+        let topology = reconcile(topology, &so_far, &self.node.hostname())?;
+
+        let preferences =
+            framework.prefer(&self.node, &self.request(&so_far, command.clone()), &topology)?;
+        let choices = (self.choices.with_defaults(&framework.to_string(), &preferences.options)?)
+            .with_defaults(&platform.to_string(), &options)?;
+        let devices = self.node.devices().map_err(|cause| Refusal::new("devices", cause, ""))?;
+        let workers = self.worker_count(&choices, &topology, &preferences, &devices)?;
+        effects.warnings.extend(self.unused_settings([platform, framework]));
+        Ok(Job {
+            planner: self,
+            platform,
+            framework,
+            request: self.request(&choices, command),
+            choices,
+            topology,
+            working_directory,
+            effects,
+            preferences,
+            devices,
+            workers,
+        })
+    }
+
+    fn worker_count(
+        &self,
+        choices: &Choices,
+        topology: &Topology,
+        preferences: &Preferences,
+        devices: &Devices,
+    ) -> Result<u32, Refusal> {
+        let refuse = |cause: String, remedy: &str| {
+            Err(Refusal::new(choices.origin("nproc-per-node"), cause, remedy))
+        };
+        let members_here = topology.position().local_count;
+        let count = match choices.job.nproc_per_node {
+            _ if topology.role().is_some() => 1,
+            Some(WorkerCount::Exactly(count))
+                if topology.shares_nodes() && count != 1 && count != members_here =>
+            {
+                let cause = format!(
+                    "it is {count}, but {} starts a muster for each worker, {members_here} on this node",
+                    topology.source
+                );
+                return refuse(cause, "Leave it out, or start one muster a node.");
+            }
+            _ if topology.shares_nodes() => 1,
+            None => preferences.workers,
+            Some(WorkerCount::Exactly(count)) => count,
+            Some(WorkerCount::PerGpu) if devices.kind != DeviceKind::Cuda || devices.count == 0 => {
+                return refuse(
+                    "it is `gpu`, but this node has none".into(),
+                    "Check the driver and CUDA_VISIBLE_DEVICES, or give a number.",
+                );
+            }
+            Some(WorkerCount::PerGpu | WorkerCount::Auto) if devices.count > 0 => devices.count,
+            Some(_) => self.node.cpu_count().max(1),
+        };
+        let on_node = u64::from(count) * u64::from(members_here);
+        if on_node > limits::WORKERS_PER_NODE.into() {
+            let cause = format!(
+                "{} on one node are over the limit of {}",
+                counted(on_node, "worker"),
+                limits::WORKERS_PER_NODE
+            );
+            return Err(Refusal::new("--nproc-per-node", cause, "Start fewer."));
+        }
+        Ok(count)
+    }
+
+    fn unused_settings(&self, in_use: [&Plugin; 2]) -> impl Iterator<Item = String> {
+        let unused = move |key: &&String| {
+            !in_use.iter().any(|plugin| plugin.manifest.settings.contains_key(*key))
+        };
+        self.choices.plugins.set.iter().map(|(key, _)| key).filter(unused).map(move |key| {
+            let [platform, framework] = in_use;
+            format!("--set {key} has no effect: neither {platform} nor {framework} takes it.")
+        })
+    }
+}

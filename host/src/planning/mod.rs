@@ -1,0 +1,47 @@
+//! From the surroundings to a plan. Nothing here acts, so `plan` and `run` decide alike.
+//!
+//! [`Planner::search`] finds the platform, [`Planner::job`] settles the framework and this
+//! member's share, a [`Roster`] places that share in the whole, and [`Job::plan`] gives the plan.
+
+mod binding;
+mod environment;
+mod job;
+mod plan;
+mod reconcile;
+mod roster;
+mod search;
+
+use std::rc::Rc;
+
+pub use environment::{Environment, Variable};
+pub use job::Job;
+pub use plan::{Plan, PlannedWorker, Site};
+pub use roster::Roster;
+pub use search::{Finding, Search, Verdict};
+
+use crate::contract::{Command, Request};
+use crate::options::Choices;
+use crate::plugin::Catalog;
+use crate::surroundings::Surroundings;
+
+/// What the user asked for, and where.
+pub struct Planner {
+    pub catalog: Catalog,
+    pub node: Rc<dyn Surroundings>,
+    pub choices: Choices,
+    pub command: Option<Command>,
+    /// The platform's own command is about to be run.
+    pub needs_command: bool,
+}
+
+impl Planner {
+    fn request(&self, choices: &Choices, command: Option<Command>) -> Request {
+        Request {
+            command,
+            needs_command: self.needs_command,
+            python: choices.job.python.clone(),
+            options: choices.for_plugins(),
+            settings: choices.plugins.set.clone(),
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The plan for one attempt: each worker's argv and variables.
+
+use std::collections::BTreeSet;
+
+use super::binding::{self, Binding};
+use super::environment::{self, Changes, Environment, Origin, Variable};
+use super::{Job, Planner, Roster};
+use crate::contract::{Effects, EnvChange, Layout, Worker};
+use crate::plugin::Plugin;
+use crate::refusal::Refusal;
+use crate::secrets::Secrets;
+use crate::{limits, wildcard};
+
+/// What `run` makes for itself on this node.
+pub struct Site {
+    pub scratch_directory: String,
+    /// Tells this run from others, where the platform has no name for it.
+    pub nonce: String,
+}
+
+impl Site {
+    /// Stands in where nothing will be started, so that a snapshot gives the same plan anywhere.
+    pub fn example() -> Self {
+        Self { scratch_directory: "/tmp/muster-XXXXXX".into(), nonce: "muster-XXXXXX".into() }
+    }
+}
+
+pub struct Plan<'a> {
+    pub job: &'a Job<'a>,
+    pub roster: &'a Roster,
+    /// The framework's count of ranks.
+    pub world_size: u32,
+    /// The framework's effects; the platform's are in `job`.
+    pub effects: Effects,
+    pub shared: Environment,
+    pub workers: Vec<PlannedWorker>,
+}
+
+pub struct PlannedWorker {
+    pub binding: Binding,
+    /// Empty if there is no command.
+    pub argv: Vec<String>,
+    /// Over the plan's shared variables.
+    pub own: Environment,
+    pub error_file: Option<String>,
+    pub stack_signal: Option<String>,
+}
+
+impl Job<'_> {
+    pub fn plan<'a>(
+        &'a self,
+        roster: &'a Roster,
+        site: &Site,
+        attempt: u32,
+    ) -> Result<Plan<'a>, Refusal> {
+        self.check_env_flags()?;
+        let bindings = binding::bind(self, roster.first_rank)?;
+        let layout = self.layout(roster, &bindings, site, attempt);
+        let launch = self.framework.plan(&self.planner.node, &self.request, layout)?;
+
+        let by_muster = [
+            EnvChange::set("MUSTER_WORLD_SIZE", roster.world_size, "the workers of the whole job"),
+            EnvChange::set("MUSTER_ATTEMPT", attempt, "the restarts so far"),
+        ];
+        let origins =
+            [self.platform, self.framework].map(|plugin| Origin::Plugin(plugin.to_string()));
+        let mut shared = from(&origins[0], &self.effects.env);
+        shared.extend(from(&origins[1], &launch.effects.env));
+        shared.extend(from(&Origin::Muster, &by_muster));
+
+        let workers = bindings.into_iter().zip(launch.workers);
+        let plan = Plan {
+            job: self,
+            roster,
+            world_size: launch.world_size.unwrap_or(roster.world_size),
+            workers: workers
+                .map(|(binding, worker)| self.worker(binding, worker, &origins[1], &shared))
+                .collect(),
+            shared: self.planner.resolve(shared, |_| true),
+            effects: launch.effects,
+        };
+        plan.check_sizes()?;
+        Ok(plan)
+    }
+
+    fn layout(&self, roster: &Roster, bindings: &[Binding], site: &Site, attempt: u32) -> Layout {
+        let run_id = match &self.topology.job_id {
+            Some(id) => id.clone(),
+            None if self.topology.stands_alone() => site.nonce.clone(),
+            None => format!("{}-{}", roster.coordinator_host, roster.coordinator_port),
+        };
+        Layout {
+            topology: self.topology.clone(),
+            run_id,
+            attempt,
+            node_rank: roster.node_rank,
+            node_count: roster.node_count,
+            world_size: roster.world_size,
+            local_world_size: self.topology.position().local_count * self.workers,
+            slots: bindings.iter().map(|binding| binding.slot.clone()).collect(),
+            coordinator_host: roster.coordinator_host.clone(),
+            coordinator_port: roster.coordinator_port,
+            peers: roster.peers.clone(),
+            spare_ports: roster.spare_ports.clone(),
+            imbalance: roster.imbalance.clone(),
+            scratch_directory: site.scratch_directory.clone(),
+        }
+    }
+
+    fn worker(
+        &self,
+        binding: Binding,
+        worker: Worker,
+        framework: &Origin,
+        shared: &Changes,
+    ) -> PlannedWorker {
+        let ranks = [
+            EnvChange::set("MUSTER_RANK", binding.slot.rank, "this worker's place in the job"),
+            EnvChange::set(
+                "MUSTER_LOCAL_RANK",
+                binding.slot.local_rank,
+                "this worker's place on its node",
+            ),
+        ];
+        let own = [
+            from(framework, &worker.env),
+            from(&Origin::Muster, &binding.env),
+            from(&Origin::Muster, &ranks),
+        ]
+        .concat();
+        let names: BTreeSet<_> = own.iter().map(|(_, change)| change.name.as_str()).collect();
+        let own =
+            self.planner.resolve([shared.as_slice(), &own].concat(), |name| names.contains(name));
+        let as_given =
+            || self.request.command.as_ref().map(|command| command.argv(&self.request.python));
+        PlannedWorker {
+            binding,
+            argv: worker.argv.or_else(as_given).unwrap_or_default(),
+            own,
+            error_file: worker.error_file,
+            stack_signal: worker.stack_signal,
+        }
+    }
+
+    /// One rank for all workers is a hang or, worse, a job that seems to work.
+    fn check_env_flags(&self) -> Result<(), Refusal> {
+        const OWN: [&str; 4] =
+            ["MUSTER_RANK", "MUSTER_LOCAL_RANK", "MUSTER_WORLD_SIZE", "MUSTER_ATTEMPT"];
+        let is_rank = |name: &str| {
+            let claims =
+                |plugin: &Plugin| wildcard::matches_any(&plugin.manifest.sets.rank_variables, name);
+            OWN.contains(&name) || claims(self.framework) || claims(self.platform)
+        };
+        match self.choices.job.env.iter().find(|(name, _)| is_rank(name)) {
+            Some((name, _)) => Err(Refusal::new(
+                format!("--env {name}"),
+                "this variable tells each worker who it is, so it cannot be overridden",
+                "Shape the job with --nproc-per-node, --nnodes and --node-rank instead.",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn from<'a>(origin: &'a Origin, changes: &'a [EnvChange]) -> Changes<'a> {
+    changes.iter().map(|change| (origin, change)).collect()
+}
+
+impl Planner {
+    /// The variables for a platform's own steps.
+    pub fn environment(&self, platform: &Plugin, effects: &Effects) -> Environment {
+        self.resolve(from(&Origin::Plugin(platform.to_string()), &effects.env), |_| true)
+    }
+
+    /// Adds `--env` to the changes, and works out the variables with the wanted names.
+    fn resolve(&self, changes: Changes, wanted: impl Fn(&str) -> bool) -> Environment {
+        let flags = self
+            .choices
+            .job
+            .env
+            .iter()
+            .map(|(name, value)| EnvChange::set(name, value, "the user asked for it"));
+        let flags: Vec<_> = flags.collect();
+        let mut changes = [changes, from(&Origin::Flag, &flags)].concat();
+        changes.retain(|(_, change)| wanted(&change.name));
+        environment::resolve(&changes, |name| self.node.variable(name))
+    }
+
+    /// The secrets that the user handed to muster itself.
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        for (name, value) in self.choices.job.env.iter().chain(&self.choices.plugins.set) {
+            secrets.learn(name, value);
+        }
+        self.command.iter().for_each(|command| secrets.learn_arguments(&command.arguments));
+        secrets
+    }
+}
+
+impl Plan<'_> {
+    /// Every variable that the plan names for this worker, sorted by name.
+    pub fn variables<'a>(&'a self, worker: &'a PlannedWorker) -> Vec<(&'a str, &'a Variable)> {
+        let shared = self.shared.iter().filter(|(name, _)| !worker.own.contains_key(*name));
+        let mut all: Vec<_> =
+            shared.chain(&worker.own).map(|(name, variable)| (name.as_str(), variable)).collect();
+        all.sort_by_key(|(name, _)| *name);
+        all
+    }
+
+    /// The platform's effects, then the framework's.
+    pub fn all_effects(&self) -> [&Effects; 2] {
+        [&self.job.effects, &self.effects]
+    }
+
+    fn each_variable(&self) -> impl Iterator<Item = (&String, &Variable)> {
+        self.shared.iter().chain(self.workers.iter().flat_map(|worker| &worker.own))
+    }
+
+    /// What must be masked wherever this plan is shown.
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = self.job.planner.secrets();
+        for (name, variable) in self.each_variable() {
+            let earlier = variable.replaced.iter().flat_map(|(_, value)| value);
+            variable.value.iter().chain(earlier).for_each(|value| secrets.learn(name, value));
+        }
+        self.workers.iter().for_each(|worker| secrets.learn_arguments(&worker.argv));
+        secrets
+    }
+
+    fn check_sizes(&self) -> Result<(), Refusal> {
+        let variables = self.each_variable().filter_map(|(name, variable)| {
+            Some((name.as_str(), name.len() + 1 + variable.to_set()?.len()))
+        });
+        let arguments = self
+            .workers
+            .iter()
+            .flat_map(|worker| &worker.argv)
+            .map(|word| ("an argument", word.len()));
+        match variables.chain(arguments).find(|(_, bytes)| *bytes >= limits::WORD_BYTES) {
+            Some((name, bytes)) => Err(Refusal::new(
+                name,
+                format!(
+                    "it would take {bytes} bytes, over the kernel's limit of {}",
+                    limits::describe(limits::WORD_BYTES)
+                ),
+                "Make it shorter. If it lists the workers, use fewer or give their hosts shorter names.",
+            )),
+            None => Ok(()),
+        }
+    }
+}

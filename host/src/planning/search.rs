@@ -1,0 +1,156 @@
+//! Finds the platform.
+
+use super::Planner;
+use crate::contract::{Answer, Detection, Effects, Request};
+use crate::plugin::{Kind, Plugin, expand_path};
+use crate::refusal::Refusal;
+
+pub struct Search<'a> {
+    /// One for each platform, in the order of their priority.
+    pub verdicts: Vec<Verdict<'a>>,
+    /// From platforms that were passed over.
+    pub warnings: Vec<String>,
+    pub outcome: Result<(&'a Plugin, Finding), Refusal>,
+}
+
+pub enum Finding {
+    Prepare(Effects),
+    Answer(Box<Answer>),
+}
+
+pub struct Verdict<'a> {
+    pub platform: &'a str,
+    pub chosen: bool,
+    pub reason: String,
+}
+
+impl Planner {
+    /// Asks the platforms in turn. The first that is present decides, even by refusing.
+    pub fn search(&self) -> Search<'_> {
+        let nowhere = Refusal::new(
+            "--platform",
+            "no platform recognises this node",
+            "Pass --platform local.",
+        );
+        let mut search =
+            Search { verdicts: Vec::new(), warnings: Vec::new(), outcome: Err(nowhere) };
+        if let Err(mistyped) = self.check_names() {
+            return Search { outcome: Err(mistyped), ..search };
+        }
+        let request = self.request(&self.choices, self.command.clone());
+        let mut winner = None;
+        for platform in self.catalog.of_kind(Kind::Platform) {
+            let (chosen, reason) = match winner {
+                Some(winner) => (false, format!("not asked, because {winner} comes first")),
+                None => self.ask(platform, &request, &mut search),
+            };
+            if chosen {
+                winner = Some(platform.name());
+            }
+            search.verdicts.push(Verdict { platform: platform.name(), chosen, reason });
+        }
+        search
+    }
+
+    /// A typing mistake is reported before anything slow, such as a driver or a download.
+    pub fn check_names(&self) -> Result<(), Refusal> {
+        let options = &self.choices.plugins;
+        if let Some(name) = &options.platform {
+            self.catalog.find(Kind::Platform, name)?;
+        }
+        self.catalog.find(Kind::Framework, &options.framework)?;
+        options.set.iter().try_for_each(|(key, _)| self.catalog.takers_of(key).map(drop))
+    }
+
+    /// Gives whether this platform decides the search, and why or why not.
+    fn ask<'a>(
+        &self,
+        platform: &'a Plugin,
+        request: &Request,
+        search: &mut Search<'a>,
+    ) -> (bool, String) {
+        let named = self.choices.plugins.platform.as_deref();
+        let occasion = match named {
+            Some(name) if name == platform.name() => {
+                format!("named by {}", self.choices.origin("platform"))
+            }
+            Some(name) => return (false, format!("not asked, because --platform names {name}")),
+            None => match self.trigger(platform) {
+                Ok(trigger) => trigger,
+                Err(missing) => return (false, missing),
+            },
+        };
+        search.outcome = match platform.detect(&self.node, request) {
+            Ok(Detection::Found(answer)) => Ok((platform, Finding::Answer(answer))),
+            Ok(Detection::Prepare(effects)) => Ok((platform, Finding::Prepare(effects))),
+            Ok(Detection::Absent(absence)) if named.is_none() => {
+                search.warnings.extend(absence.warnings);
+                return (false, absence.reason);
+            }
+            Ok(Detection::Absent(absence)) => Err(Refusal::new(
+                format!("--platform {}", platform.name()),
+                format!("this is not that platform: {}", absence.reason),
+                "Leave --platform out to have it detected.",
+            )),
+            Err(refusal) if named.is_none() && self.may_ignore(platform, &refusal) => {
+                let cause = format!("{}: {}", refusal.location, refusal.cause);
+                search.warnings.push(format!("running alone, as --nnodes 1 asks, despite {cause}"));
+                return (
+                    false,
+                    format!("it refused, but --nnodes 1 runs alone anywhere ({cause})"),
+                );
+            }
+            Err(refusal) => Err(refusal),
+        };
+        (true, occasion)
+    }
+
+    /// `--nnodes 1` needs no topology. A platform that gives more than that, or is the last resort,
+    /// is still needed.
+    fn may_ignore(&self, platform: &Plugin, refusal: &Refusal) -> bool {
+        let is_last = self
+            .catalog
+            .of_kind(Kind::Platform)
+            .last()
+            .is_some_and(|last| std::ptr::eq(last, platform));
+        self.choices.job.nnodes == Some(1)
+            && !is_last
+            && !platform.manifest.sets.command
+            && platform.manifest.detection.devices.is_empty()
+            && !refusal.location.starts_with("--")
+    }
+
+    /// The sign that makes a platform worth loading, or the signs that are missing.
+    fn trigger(&self, platform: &Plugin) -> Result<String, String> {
+        let (triggers, node) = (&platform.manifest.detection, &*self.node);
+        let variable = || {
+            triggers.variables.iter().find_map(|pattern| node.variables(pattern).into_iter().next())
+        };
+        let path = || {
+            triggers
+                .paths
+                .iter()
+                .filter_map(|path| expand_path(path, node))
+                .find(|path| node.exists(path))
+        };
+        // A failing driver is reported later, by whoever needs the devices.
+        let device = || {
+            triggers
+                .devices
+                .iter()
+                .find(|kind| node.devices().is_ok_and(|found| found.kind == **kind))
+        };
+        let sign = (variable().map(|(name, _)| format!("{name} is set")))
+            .or_else(|| path().map(|path| format!("{path} exists")))
+            .or_else(|| device().map(|kind| format!("there are {kind} devices")));
+
+        let devices = triggers.devices.iter().map(|kind| format!("{kind} devices"));
+        let wanted: Vec<_> =
+            triggers.variables.iter().chain(&triggers.paths).cloned().chain(devices).collect();
+        match sign {
+            Some(sign) => Ok(sign),
+            None if wanted.is_empty() => Ok("it fits any node".into()),
+            None => Err(format!("no {}", wanted.join(" or "))),
+        }
+    }
+}

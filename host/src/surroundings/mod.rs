@@ -1,0 +1,63 @@
+//! Everything that planning knows about the node, from the live machine or from a snapshot.
+
+mod live;
+mod recorder;
+mod snapshot;
+
+use muster_runtime::devices::Devices;
+
+pub use live::{Live, read_text};
+pub use recorder::Recorder;
+pub use snapshot::Snapshot;
+
+use crate::contract::Pairs;
+use crate::wildcard;
+
+/// An answer that may be missing, or a clause that says why it could not be had.
+pub type Lookup<T> = Result<Option<T>, String>;
+
+pub trait Surroundings {
+    fn variable(&self, name: &str) -> Option<String>;
+
+    /// Sorted by name. `*` in the pattern stands for any text.
+    fn variables(&self, pattern: &str) -> Pairs;
+
+    /// Where an absolute path leads, with links followed. It need not exist.
+    fn resolve(&self, path: &str) -> String;
+
+    fn exists(&self, path: &str) -> bool;
+
+    fn read_file(&self, path: &str) -> Lookup<String>;
+
+    /// Sorted. The names of directories end in `/`.
+    fn list_directory(&self, path: &str) -> Lookup<Vec<String>>;
+
+    fn metadata(&self, key: &str) -> Lookup<String>;
+
+    fn hostname(&self) -> String;
+
+    fn cpu_count(&self) -> u32;
+
+    /// The error gives the cure as well as the cause.
+    fn devices(&self) -> Result<Devices, String>;
+}
+
+type Variables = std::collections::BTreeMap<String, String>;
+
+fn matching(variables: &Variables, pattern: &str) -> Pairs {
+    let matches = variables.iter().filter(|(name, _)| wildcard::matches(pattern, name));
+    matches.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// An absolute path without `.`, `..` or a closing `/`, worked out from its text alone.
+fn normalise(path: &str) -> String {
+    let mut names = Vec::new();
+    for name in wildcard::segments(path) {
+        if name == ".." {
+            names.pop();
+        } else {
+            names.push(name);
+        }
+    }
+    format!("/{}", names.join("/"))
+}
