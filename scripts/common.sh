@@ -41,3 +41,32 @@ python_environment() {
     fi
     echo "$venv"
 }
+
+# Makes the directory $2 hold the files of $1. Those that are equal keep their times, so that cargo
+# need not rebuild what depends on them.
+replace_files() {
+    local file
+    for file in "$2"/*; do
+        [[ -e $1/${file##*/} ]] || rm -f "$file"
+    done
+    for file in "$1"/*; do
+        cmp -s "$file" "$2/${file##*/}" || cp "$file" "$2/"
+    done
+}
+
+# Installs the packages that the file $1 lists, without starting their services. That takes root
+# and apt; elsewhere the tests that need them report a skip.
+debian_packages() (
+    mapfile -t packages < <(grep -Ev '^(#|$)' "$1")
+    [[ $(id -u) == 0 ]] && command -v apt-get >/dev/null || exit 0
+    installed=$(dpkg-query --show --showformat '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null || true)
+    [[ $(grep -cx installed <<<"$installed") == "${#packages[@]}" ]] && exit 0
+    policy=/usr/sbin/policy-rc.d
+    if [[ ! -e $policy ]]; then
+        trap 'rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$policy"
+        chmod +x "$policy"
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
+)
