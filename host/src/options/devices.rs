@@ -1,6 +1,7 @@
 //! Which devices the workers get.
 
-use muster_runtime::devices::Devices;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use muster_runtime::devices::{Devices, NumaBinding};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Devices")]
@@ -8,11 +9,29 @@ pub struct DeviceOptions {
     /// Whether to look for accelerators
     #[arg(long, value_name = "WHICH", default_value = "auto")]
     pub devices: DeviceUse,
+
+    /// Test the GPUs as `muster doctor` does, and start nothing if one fails
+    #[arg(long)]
+    pub check_devices: bool,
+
+    /// Show each worker only its own GPU, as device 0
+    #[arg(long, alias = "virtual_local_rank")]
+    pub virtual_local_rank: bool,
+
+    /// Pin each worker to the CPUs near its GPU
+    #[arg(long, alias = "numa_binding", value_name = "MODE", value_parser = numa_binding())]
+    pub numa_binding: Option<NumaBinding>,
+}
+
+fn numa_binding() -> impl TypedValueParser<Value = NumaBinding> {
+    PossibleValuesParser::new(NumaBinding::ALL.map(NumaBinding::name)).try_map(|name| name.parse())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum DeviceUse {
+    /// Use the TPUs, Neuron cores or GPUs that are here
     Auto,
+    /// Plan as if there were none, without calling any driver
     None,
 }
 

@@ -1,14 +1,17 @@
-//! Gives each worker its devices.
+//! Gives each worker its devices, and the CPUs near them.
 
 use std::ops::Range;
 
-use muster_runtime::devices::{DeviceKind, VisibleDevices};
+use muster_runtime::devices::{
+    CpuList, CpuTopology, DeviceKind, NumaBinding, NumaError, VisibleDevices,
+};
 
 use super::Job;
 use crate::contract::{EnvChange, Slot};
 use crate::refusal::Refusal;
+use crate::text::counted;
 
-const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const VISIBLE_DEVICES: &str = VisibleDevices::VARIABLE;
 
 /// One worker's share of the node.
 #[derive(Clone, Debug)]
@@ -18,34 +21,81 @@ pub struct Binding {
     pub devices: Range<u32>,
     /// The CPUs that it may run on. If empty, any that muster may.
     pub cpus: Vec<usize>,
+    /// Why it has no CPUs of its own, despite `--numa-binding`.
+    unpinned: Option<NumaError>,
     pub env: Vec<EnvChange>,
 }
 
 pub fn bind(job: &Job, first_rank: u32) -> Result<Vec<Binding>, Refusal> {
-    let position = job.topology.position();
-    let (visible, on_node) = (job.devices.count, position.local_count * job.workers);
-    // Where each member starts one worker and sees too few devices to go round, they are its own.
-    let private =
-        position.local_count > 1 && visible > 0 && (position.private_devices || visible < on_node);
-    let hide_others = job.preferences.isolate_devices && job.devices.kind == DeviceKind::Cuda;
-    let inherited = job.planner.node.variable(VISIBLE_DEVICES);
+    check_virtual_rank(job)?;
+    let options = &job.choices.devices;
+    let first_local_rank = job.topology.position().local_index * job.workers;
+    let private = has_private_devices(job);
+    let hide_others = options.virtual_local_rank
+        || (job.preferences.isolate_devices && job.devices.kind == DeviceKind::Cuda);
+    let pinning =
+        options.numa_binding.and_then(|mode| Some((mode, job.planner.node.cpu_topology()?)));
 
     let bind_one = |index| {
-        let local_rank = position.local_index * job.workers + index;
-        let (place, sharers) = if private { (0, 1) } else { (local_rank, on_node) };
-        let devices = share(visible, place, sharers, job.preferences.devices_per_worker);
-        let hidden = hide_others && devices.len() < visible as usize;
-        let env = hidden.then(|| show_only(&devices, inherited.as_deref())).transpose()?;
+        let local_rank = first_local_rank + index;
+        let (place, sharers) = if private { (0, 1) } else { (local_rank, workers_on_node(job)) };
+        let devices = share(job.devices.count, place, sharers, job.preferences.devices_per_worker);
+        let hidden = hide_others && devices.len() < job.devices.count as usize;
+        let env = match hidden {
+            true => Some(show_only(job, &devices)?),
+            // torchrun goes by the list alone, and so sets it where there is no GPU too.
+            false if hide_others && devices.is_empty() => show_only(job, &(place..place + 1)).ok(),
+            false => None,
+        };
         let seen = if hidden { 0..devices.end - devices.start } else { devices.clone() };
         let slot = Slot {
             rank: first_rank + index,
             local_rank,
             devices: seen.collect(),
-            isolated: private || hidden,
+            isolated: private || hidden || options.virtual_local_rank,
         };
-        Ok(Binding { slot, devices, cpus: Vec::new(), env: env.into_iter().collect() })
+        let near = pinning.as_ref().map(|(mode, cpus)| near_cpus(job, &devices, *mode, cpus));
+        let (cpus, unpinned) = match near.transpose() {
+            Ok(cpus) => (cpus.iter().flat_map(CpuList::iter).collect(), None),
+            Err(reason) => (Vec::new(), Some(reason)),
+        };
+        Ok(Binding { slot, devices, cpus, unpinned, env: env.into_iter().collect() })
     };
     (0..job.workers).map(bind_one).collect()
+}
+
+fn workers_on_node(job: &Job) -> u32 {
+    job.topology.position().local_count * job.workers
+}
+
+/// Where each member starts one worker and sees too few devices to go round, they are its own.
+fn has_private_devices(job: &Job) -> bool {
+    let (position, visible) = (job.topology.position(), job.devices.count);
+    position.local_count > 1
+        && visible > 0
+        && (position.private_devices || visible < workers_on_node(job))
+}
+
+/// Every worker is about to be told that its device is number 0, which must not be the same one.
+fn check_virtual_rank(job: &Job) -> Result<(), Refusal> {
+    let refuse = |cause: String, remedy| {
+        Err(Refusal::new(job.choices.origin("virtual-local-rank"), cause, remedy))
+    };
+    match job.devices.kind {
+        _ if !job.choices.devices.virtual_local_rank => Ok(()),
+        kind @ (DeviceKind::Tpu | DeviceKind::Neuron) => {
+            refuse(format!("it hides GPUs, but this node has {kind} devices"), "Leave it out.")
+        }
+        _ if overrides_visible_devices(job) => refuse(
+            format!("--env {VISIBLE_DEVICES} would put every worker on the same GPU"),
+            "Set the variable in muster's own environment instead.",
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn overrides_visible_devices(job: &Job) -> bool {
+    job.choices.job.env.iter().any(|(name, _)| name == VISIBLE_DEVICES)
 }
 
 /// Consecutive devices for each worker. With more workers than devices, they take turns.
@@ -61,9 +111,10 @@ fn share(visible: u32, place: u32, sharers: u32, each: Option<u32>) -> Range<u32
     }
 }
 
-fn show_only(devices: &Range<u32>, inherited: Option<&str>) -> Result<EnvChange, Refusal> {
+fn show_only(job: &Job, devices: &Range<u32>) -> Result<EnvChange, Refusal> {
+    let inherited = job.planner.node.variable(VISIBLE_DEVICES);
     let indices: Vec<_> = devices.clone().collect();
-    match VisibleDevices::new(inherited).narrow(&indices) {
+    match VisibleDevices::new(inherited.as_deref()).narrow(&indices) {
         Some(list) => Ok(EnvChange::set(VISIBLE_DEVICES, list, "this worker's own GPUs")),
         None => Err(Refusal::new(
             VISIBLE_DEVICES,
@@ -71,6 +122,74 @@ fn show_only(devices: &Range<u32>, inherited: Option<&str>) -> Result<EnvChange,
             "List each GPU that the job may use, or unset it.",
         )),
     }
+}
+
+/// A worker with several devices gets the CPUs of them all.
+fn near_cpus(
+    job: &Job,
+    devices: &Range<u32>,
+    mode: NumaBinding,
+    cpus: &CpuTopology,
+) -> Result<CpuList, NumaError> {
+    let each =
+        devices.clone().map(|index| cpus.cpus_for(mode, &job.devices.details, index as usize));
+    Ok(each.collect::<Result<Vec<_>, _>>()?.iter().flat_map(CpuList::iter).collect())
+}
+
+/// What the user may not expect about these bindings.
+pub fn warnings(job: &Job, bindings: &[Binding]) -> impl Iterator<Item = String> {
+    let warnings =
+        [crowded(job), list_cut_short(job), list_overridden(job), unpinned(job, bindings)];
+    warnings.into_iter().flatten()
+}
+
+fn crowded(job: &Job) -> Option<String> {
+    let (workers, gpus) = (workers_on_node(job), job.devices.count);
+    let is_crowded = job.devices.kind == DeviceKind::Cuda && (1..workers).contains(&gpus);
+    let consequence = match has_private_devices(job) {
+        true => "Unless each muster is shown GPUs of its own, they will all use the first.",
+        false => "Some must share one or go without.",
+    };
+    (is_crowded && !job.topology.position().private_devices).then(|| {
+        format!(
+            "this node has {workers} workers but only {} visible. {consequence}",
+            counted(gpus, "GPU")
+        )
+    })
+}
+
+/// The driver says nothing of an entry that names no GPU, and ignores the rest of the list.
+fn list_cut_short(job: &Job) -> Option<String> {
+    let looked = job.choices.devices.assumed().is_none()
+        && matches!(job.devices.kind, DeviceKind::Cuda | DeviceKind::None);
+    let list = job.planner.node.variable(VISIBLE_DEVICES).filter(|_| looked)?;
+    let found = job.devices.count;
+    let entry = VisibleDevices::new(Some(&list)).ignored_from(found)?;
+    Some(format!(
+        "{VISIBLE_DEVICES} is `{list}`, but the driver shows no GPU for `{entry}`, which leaves {}.",
+        counted(found, "GPU")
+    ))
+}
+
+fn list_overridden(job: &Job) -> Option<String> {
+    (job.devices.kind == DeviceKind::Cuda && overrides_visible_devices(job)).then(|| {
+        format!(
+            "--env {VISIBLE_DEVICES} reaches only the workers: the plan is for the {} that muster sees.",
+            counted(job.devices.count, "GPU")
+        )
+    })
+}
+
+fn unpinned(job: &Job, bindings: &[Binding]) -> Option<String> {
+    if job.choices.devices.numa_binding.is_some() && job.devices.count == 0 {
+        return Some("--numa-binding has no effect: this node has no GPU.".into());
+    }
+    let mut failures = bindings.iter().filter_map(|b| Some((b.slot.rank, b.unpinned.as_ref()?)));
+    let (rank, reason) = failures.next()?;
+    let workers = counted(1 + failures.count() as u64, "worker");
+    Some(format!(
+        "--numa-binding leaves {workers} unpinned. For the device of rank {rank}, {reason}."
+    ))
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! Sets of logical CPUs, in the kernel's list notation.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::str::FromStr;
-use std::{fmt, io};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
@@ -21,10 +21,10 @@ pub struct CpuList(BTreeSet<usize>);
 pub struct CpuListError(String);
 
 impl CpuList {
-    /// The CPUs on which the calling thread may run.
-    pub fn allowed() -> io::Result<Self> {
-        let mask = sched_getaffinity(None)?;
-        Ok((0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
+    /// The CPUs on which the calling thread may run; none if the kernel will not say.
+    pub(super) fn allowed() -> Self {
+        let mask = sched_getaffinity(None).unwrap_or_default();
+        (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect()
     }
 
     /// The CPUs, in ascending order.

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
-use std::{fmt, io};
 
 use super::{CpuList, Device, DeviceRoot};
 
@@ -51,18 +51,16 @@ impl FromStr for NumaBinding {
 }
 
 /// Why a device's worker cannot be pinned.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NumaError {
     /// sysfs does not describe the device.
     #[error("the kernel does not say which CPUs are near it")]
     Unknown,
     /// The inherited mask has no CPU near the device.
-    #[error("its CPUs are {near}, and this process may use only {allowed}")]
+    #[error("its CPUs are {near}, and this process may use none of them")]
     OutsideMask {
         /// The CPUs near the device.
         near: CpuList,
-        /// The inherited mask.
-        allowed: CpuList,
     },
     /// There are not enough cores to give each device its own.
     #[error("{devices} devices are near only {cores} usable cores")]
@@ -91,8 +89,8 @@ struct Cpu {
 
 impl CpuTopology {
     /// Describes the CPUs of the calling thread's affinity mask.
-    pub fn inherited(root: &DeviceRoot) -> io::Result<Self> {
-        Ok(Self::read(root, &CpuList::allowed()?))
+    pub fn inherited(root: &DeviceRoot) -> Self {
+        Self::read(root, &CpuList::allowed())
     }
 
     fn read(root: &DeviceRoot, allowed: &CpuList) -> Self {
@@ -110,7 +108,7 @@ impl CpuTopology {
         let near = near.filter(|near| !near.is_empty()).ok_or(NumaError::Unknown)?;
         let usable: Vec<_> = self.cpus.iter().filter(|cpu| near.contains(cpu.id)).collect();
         if usable.is_empty() {
-            return Err(NumaError::OutsideMask { near: near.clone(), allowed: ids(&self.cpus) });
+            return Err(NumaError::OutsideMask { near: near.clone() });
         }
         let on_node = |devices: &[Device]| devices.iter().filter(|d| d.near_cpus == *near).count();
         let (place, sharers) = (on_node(&devices[..index]), on_node(devices));

@@ -26,6 +26,11 @@ impl DeviceRoot {
         self.substitute.is_some()
     }
 
+    /// Whether this process can reach an InfiniBand, RoCE or EFA adapter.
+    pub fn has_rdma(&self) -> bool {
+        self.list("dev/infiniband").iter().any(|file| file.starts_with("uverbs"))
+    }
+
     fn path(&self, relative: &str) -> PathBuf {
         self.substitute.as_deref().unwrap_or(Path::new("/")).join(relative)
     }

@@ -16,14 +16,20 @@ impl<'a> VisibleDevices<'a> {
         Self(inherited)
     }
 
-    /// The list's entries, valid or not; none if the variable is not set.
-    pub fn entries(self) -> impl Iterator<Item = &'a str> {
-        self.0.unwrap_or_default().split_terminator(',').map(str::trim)
+    /// The list's entries, valid or not, up to one that is customarily written to end it.
+    fn entries(self) -> impl Iterator<Item = &'a str> {
+        let entries = self.0.unwrap_or_default().split(',').map(str::trim);
+        entries.take_while(|entry| !matches!(*entry, "" | "-1" | "NoDevFiles"))
     }
 
-    /// Whether this is one of the customary ways to hide every GPU: an empty list, or `-1` first.
+    /// Whether the list plainly hides every GPU, so that no driver need be asked.
     pub fn hides_all(self) -> bool {
-        self.0.is_some() && self.entries().next().is_none_or(|first| matches!(first, "" | "-1"))
+        self.0.is_some() && self.entries().next().is_none()
+    }
+
+    /// The entry at which a driver that found this many GPUs stopped reading, unless it was meant to.
+    pub fn ignored_from(self, found: u32) -> Option<&'a str> {
+        self.entries().nth(found as usize)
     }
 
     /// The value under which a child sees only these of its parent's GPUs, in this order.
@@ -58,11 +64,12 @@ mod tests {
     fn never_reaches_outside_the_inherited_list() {
         assert_eq!(narrow(Some("6,4"), &[2]), None);
         assert_eq!(narrow(Some(""), &[0]), None);
+        assert_eq!(narrow(Some("-1,0"), &[1]), None);
     }
 
     #[test]
     fn knows_the_ways_to_hide_every_gpu() {
-        for list in ["", " ", "-1", "-1,0"] {
+        for list in ["", " ", "-1", "-1,0", "NoDevFiles"] {
             assert!(VisibleDevices::new(Some(list)).hides_all(), "{list:?}");
         }
         for list in [None, Some("0"), Some("0,-1"), Some("GPU-aa")] {

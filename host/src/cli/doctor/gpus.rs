@@ -1,0 +1,59 @@
+//! Turns the results of the device tests into findings.
+
+use muster_runtime::devices::{Checkup, Concern, DeviceKind, Devices, DriverError, GpuFault};
+
+use super::finding::{Finding, size};
+use crate::text::counted;
+
+/// One finding for the devices as a whole, then at least one for each GPU.
+pub fn findings(checkup: &Checkup) -> Vec<Finding> {
+    let mut findings = vec![Finding::ok("devices", summary(&checkup.devices))];
+    for (index, result) in checkup.gpus.iter().enumerate() {
+        let outcome = match result {
+            Ok(measured) => {
+                let tested = size(measured.tested_bytes);
+                Finding::ok("gpu", format!("the test kernel and {tested} of memory are right"))
+            }
+            Err(fault) => failure(fault),
+        };
+        let concerns = checkup.concerns(index).into_iter().map(warning);
+        findings.extend([outcome].into_iter().chain(concerns).map(|found| found.about_gpu(index)));
+    }
+    findings
+}
+
+pub fn driver_failure(error: &DriverError) -> Finding {
+    let remedy = sentence(error.fault.remedy());
+    Finding::failure("devices", error, format!("{remedy} To go without GPUs, pass --devices none."))
+}
+
+fn sentence(clause: &str) -> String {
+    let mut letters = clause.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+fn summary(devices: &Devices) -> String {
+    let noun = match devices.kind {
+        DeviceKind::None => return "no accelerator is visible".to_owned(),
+        DeviceKind::Cuda => "GPU",
+        DeviceKind::Tpu => "TPU device",
+        DeviceKind::Neuron => "Neuron core",
+    };
+    let count = counted(devices.count, noun);
+    match &devices.driver_version {
+        Some(version) => format!("{count}, with a driver for CUDA {version}"),
+        None => format!("{count}, counted but not tested"),
+    }
+}
+
+fn failure(fault: &GpuFault) -> Finding {
+    Finding::failure("gpu", fault, sentence(fault.remedy()))
+}
+
+fn warning(concern: Concern) -> Finding {
+    let check = match concern {
+        Concern::Slow { .. } => "gpu-speed",
+        Concern::MemoryTaken { .. } => "gpu-memory",
+    };
+    Finding::warning(check, concern, sentence(concern.remedy()))
+}

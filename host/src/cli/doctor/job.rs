@@ -1,0 +1,66 @@
+//! Checks the job that `muster run` would join with the same options.
+
+use super::finding::Finding;
+use super::network;
+use crate::contract::Place;
+use crate::planning::{self, Job, Planner, Roster, Site};
+use crate::present;
+use crate::refusal::Refusal;
+
+const CHECK: &str = "platform";
+const EXPLAIN: &str = "Run `muster plan --explain` to see how the job is worked out.";
+
+pub fn check(planner: &Planner) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Err(Refusal { location, cause, remedy, .. }) = examine(planner, &mut findings) {
+        let remedy = if remedy.is_empty() { EXPLAIN } else { &remedy };
+        findings.push(Finding::failure(CHECK, format!("{location}: {cause}"), remedy));
+    }
+    let secrets = planner.secrets();
+    for finding in &mut findings {
+        finding.message = secrets.mask(&finding.message).to_string();
+    }
+    findings
+}
+
+fn examine(planner: &Planner, findings: &mut Vec<Finding>) -> Result<(), Refusal> {
+    let warning = |message: &String| Finding::warning(CHECK, message, EXPLAIN);
+    let search = planner.search();
+    findings.extend(search.warnings.iter().map(warning));
+    let (platform, planning::Finding::Answer(answer)) = search.outcome? else {
+        let message = "it has set-up to run before it can describe the job, which is not checked";
+        findings.push(Finding::warning(CHECK, message, EXPLAIN));
+        return Ok(());
+    };
+    let job = planner.job(platform, *answer)?;
+    let roster = Roster::assume_alike(&job, Roster::example_ports())?;
+    let plan = job.plan(&roster, &Site::example(), 0)?;
+
+    findings.push(Finding::ok(CHECK, format!("{}: {}", platform.name(), present::headline(&plan))));
+    let secrets = plan.secrets();
+    let warnings = plan.all_effects().into_iter().flat_map(|effects| &effects.warnings);
+    findings.extend(warnings.map(|message| warning(&secrets.mask(message).to_string())));
+    findings.extend([peers(&job, &roster), coordinator(&job, &roster)]);
+    Ok(())
+}
+
+fn peers(job: &Job, roster: &Roster) -> Finding {
+    // A node that is alone never uses its own name.
+    let nodes = job.topology.nodes.iter().filter(|_| roster.node_count > 1);
+    let hosts = nodes.map(|node| node.address.host.as_str());
+    network::peers(&hosts.chain([roster.coordinator_host.as_str()]).collect::<Vec<_>>())
+}
+
+fn coordinator(job: &Job, roster: &Roster) -> Finding {
+    let (host, port) = (&roster.coordinator_host, roster.coordinator_port);
+    let is_given = job.topology.coordinator.as_ref().is_some_and(|given| given.port.is_some());
+    let message = match job.topology.place {
+        Place::Outsider(_) => "this member is outside the group, and has none".to_owned(),
+        _ if job.topology.stands_alone() && !is_given => {
+            "a free port is chosen at the start".to_owned()
+        }
+        Place::Member(_) if roster.node_rank == 0 => return network::own_port(port),
+        _ => format!("port {port} of {host}, which only that node can check"),
+    };
+    Finding::ok("coordinator", message)
+}

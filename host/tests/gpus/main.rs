@@ -1,0 +1,11 @@
+//! The real binary and cudarc, against a double of the CUDA driver's library.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod binding;
+mod discovery;
+mod doctor;
+// Never called from here: it is a module so that rustfmt and clippy see it.
+mod driver;
+mod node;
