@@ -56,6 +56,12 @@ fn a_node_without_gpus_is_healthy() {
 }
 
 #[test]
+fn a_gpu_that_is_there_but_not_visible_is_pointed_out() {
+    let node = Node::new("gpus=0").with_gpu_near(0, 0, "0").with_kernel_module();
+    assert_finding(&report(&node, &[], 0), "devices", "warning", "none is visible");
+}
+
+#[test]
 fn eight_healthy_gpus_are_each_tested_and_measured() {
     let node = Node::new("gpus=8");
     let report = report(&node, &[], 0);

@@ -31,6 +31,15 @@ impl DeviceRoot {
         self.list("dev/infiniband").iter().any(|file| file.starts_with("uverbs"))
     }
 
+    /// Whether the PCI bus has an NVIDIA GPU, which this process may or may not be able to use.
+    pub fn has_nvidia_gpu(&self) -> bool {
+        const NVIDIA: &str = "0x10de";
+        const DISPLAY_CLASS: &str = "0x03";
+        let addresses = self.pci_devices(NVIDIA);
+        let mut classes = addresses.iter().filter_map(|address| self.pci(address, "class"));
+        classes.any(|class| class.starts_with(DISPLAY_CLASS))
+    }
+
     fn path(&self, relative: &str) -> PathBuf {
         self.substitute.as_deref().unwrap_or(Path::new("/")).join(relative)
     }

@@ -1,12 +1,21 @@
 //! Turns the results of the device tests into findings.
 
-use muster_runtime::devices::{Checkup, Concern, DeviceKind, Devices, DriverError, GpuFault};
+use muster_runtime::devices::{
+    Checkup, Concern, DeviceKind, DeviceRoot, Devices, DriverError, GpuFault,
+};
 
 use super::finding::{Finding, size};
 use crate::text::counted;
 
 /// One finding for the devices as a whole, then at least one for each GPU.
-pub fn findings(checkup: &Checkup) -> Vec<Finding> {
+pub fn findings(checkup: &Checkup, root: &DeviceRoot) -> Vec<Finding> {
+    if checkup.devices.kind == DeviceKind::None && root.has_nvidia_gpu() {
+        return vec![Finding::warning(
+            "devices",
+            "this machine has an NVIDIA GPU, but none is visible here",
+            "Check the driver and CUDA_VISIBLE_DEVICES, and that the job or container was given GPUs.",
+        )];
+    }
     let mut findings = vec![Finding::ok("devices", summary(&checkup.devices))];
     for (index, result) in checkup.gpus.iter().enumerate() {
         let outcome = match result {

@@ -98,7 +98,7 @@ fn examine_devices(choices: &Choices) -> (Checkup, Vec<Finding>) {
     }
     match devices::check() {
         Ok(checkup) => {
-            let findings = gpus::findings(&checkup);
+            let findings = gpus::findings(&checkup, &DeviceRoot::from_env());
             (checkup, findings)
         }
         Err(error) => (Checkup::default(), vec![gpus::driver_failure(&error)]),

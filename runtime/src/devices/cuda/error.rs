@@ -62,7 +62,7 @@ pub enum DriverFault {
 }
 
 impl DriverFault {
-    /// What the node's operator should do.
+    /// What the node's operator should do, as a clause in the imperative.
     pub fn remedy(&self) -> &'static str {
         const REINSTALL: &str = "install a current NVIDIA driver, and check that LD_LIBRARY_PATH leads to no other libcuda.so";
         const INSPECT: &str = "look for Xid errors in `dmesg` and run `nvidia-smi`; if it fails too, reboot or replace the node";
@@ -75,7 +75,7 @@ impl DriverFault {
             }
             Self::Call { code, .. } => match *code {
                 OUT_OF_MEMORY | DEVICE_UNAVAILABLE => {
-                    "another process holds the GPU: find it with `nvidia-smi` and stop it"
+                    "stop the process that holds the GPU, which `nvidia-smi` shows"
                 }
                 STUB_LIBRARY => "take the CUDA toolkit's stub libcuda.so off the library path",
                 INVALID_DEVICE => {
@@ -89,7 +89,7 @@ impl DriverFault {
                 }
                 SYSTEM_NOT_READY => "start nvidia-fabricmanager, in the same version as the driver",
                 SYSTEM_DRIVER_MISMATCH | COMPAT_NOT_SUPPORTED => {
-                    "the library does not match the kernel module: reboot after a driver upgrade, or take the image's cuda-compat directory off the library path"
+                    "match the library to the kernel module: reboot after a driver upgrade, or take cuda-compat off the library path"
                 }
                 _ => INSPECT,
             },

@@ -21,9 +21,6 @@ use session::Session;
 
 use super::{Checkup, DeviceRoot, Devices, GpuFault, VisibleDevices};
 
-const NVIDIA: &str = "0x10de";
-const PCI_DISPLAY_CLASS: &str = "0x03";
-
 /// The GPUs that this process can use.
 pub(super) fn discover(root: &DeviceRoot) -> Result<Devices, DriverError> {
     Ok(start(root, Task::Describe)?.map(|(devices, _session)| devices).unwrap_or_default())
@@ -79,15 +76,11 @@ fn explain_absence(root: &DeviceRoot, fault: DriverFault) -> Result<(), DriverEr
             Err(fault.into())
         }
         // With the module loaded, the GPUs are withheld on purpose, as from a scheduler's CPU job.
-        DriverFault::Call { code: error::NO_DEVICE, .. } if !module_is_loaded && has_gpu(root) => {
+        DriverFault::Call { code: error::NO_DEVICE, .. }
+            if !module_is_loaded && root.has_nvidia_gpu() =>
+        {
             Err(DriverFault::ModuleNotLoaded.into())
         }
         _ => Ok(()),
     }
-}
-
-fn has_gpu(root: &DeviceRoot) -> bool {
-    let addresses = root.pci_devices(NVIDIA);
-    let mut classes = addresses.iter().filter_map(|address| root.pci(address, "class"));
-    classes.any(|class| class.starts_with(PCI_DISPLAY_CLASS))
 }
