@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::{env, thread};
 
-use muster_runtime::devices::{self, Devices};
+use muster_runtime::devices::{self, CpuTopology, DeviceRoot, Devices};
 use rustix::fs::OFlags;
 
 use super::{Lookup, Surroundings, Variables, matching, normalise};
@@ -27,6 +27,11 @@ impl Live {
             variables: variables.collect(),
             devices: devices.map(Ok).map(OnceCell::from).unwrap_or_default(),
         }
+    }
+
+    /// A node whose devices will be refused to whoever asks, for this reason.
+    pub fn with_unfit_devices(reason: String) -> Self {
+        Self { devices: Err(reason).into(), ..Self::new(None) }
     }
 }
 
@@ -108,6 +113,10 @@ impl Surroundings for Live {
             })
         };
         self.devices.get_or_init(discover).clone()
+    }
+
+    fn cpu_topology(&self) -> Option<CpuTopology> {
+        Some(CpuTopology::inherited(&DeviceRoot::from_env()))
     }
 }
 
