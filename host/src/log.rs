@@ -1,8 +1,12 @@
 //! muster's own words, which all go to stderr.
 
 use std::fmt::{self, Write as _};
+use std::io;
+use std::sync::OnceLock;
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+use muster_runtime::output::Voice;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
@@ -15,13 +19,41 @@ use crate::text;
 const LINE_CHARS: usize = 1_000;
 const LINES: usize = 20;
 
+static VOICE: OnceLock<Voice> = OnceLock::new();
+
 pub fn start(level: Level) {
     tracing_subscriber::fmt()
         .with_max_level(level)
         .log_internal_errors(false)
         .event_format(ForPeople)
-        .with_writer(anstream::stderr)
+        .with_writer(|| Stderr)
         .init();
+}
+
+/// Sends the log through the supervisor from now on, so that a blocked stderr holds nothing up.
+pub fn speak_through(voice: Voice) {
+    VOICE.get_or_init(|| voice);
+}
+
+/// Is given one whole event in each write.
+struct Stderr;
+
+impl io::Write for Stderr {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let mut text = String::from_utf8_lossy(event);
+        if AutoStream::choice(&io::stderr()) == ColorChoice::Never {
+            text = anstream::adapter::strip_str(&text).to_string().into();
+        }
+        match VOICE.get() {
+            Some(voice) => voice.say(&text),
+            None => io::stderr().write_all(text.as_bytes())?,
+        }
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 struct ForPeople;

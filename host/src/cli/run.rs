@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use muster_runtime::supervisor::Supervisor;
 
 use crate::launch::launch;
+use crate::log;
 use crate::options::{Choices, CommandWords};
+use crate::planning::Planner;
 use crate::surroundings::Live;
 
 #[derive(clap::Args)]
@@ -28,10 +30,13 @@ pub struct TrainArgs {
 impl RunArgs {
     pub fn execute(self) -> Result<ExitCode> {
         let supervisor = Supervisor::split().context("cannot start the supervising process")?;
+        log::speak_through(supervisor.voice());
+        let report = self.choices.supervision.report.clone();
         let node = Rc::new(Live::new(self.choices.devices.assumed()));
-        let mut planner = super::planner(node, self.choices, &self.words)?;
-        planner.needs_command = planner.command.is_none();
-        Ok(launch(supervisor, &planner).into())
+        let planner = super::planner(node, self.choices, &self.words);
+        let planner =
+            planner.map(|planner| Planner { needs_command: planner.command.is_none(), ..planner });
+        Ok(launch(supervisor, planner, report).into())
     }
 }
 

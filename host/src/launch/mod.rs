@@ -1,11 +1,14 @@
 //! Carries a plan out: the platform's set-up, the framework's, the workers, and the files at the end.
 
 mod files;
+mod logs;
 mod ports;
+mod report;
 mod workers;
 
-use muster_runtime::supervisor::{Ending, Outcome, Supervisor};
-use tempfile::TempDir;
+use std::path::PathBuf;
+
+use muster_runtime::supervisor::{self, Ending, Outcome, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::{Choices, StartMethod};
@@ -16,6 +19,7 @@ use crate::secrets::Secrets;
 use crate::{present, text};
 use files::Failure;
 use ports::Ports;
+use report::Report;
 
 /// How often a platform may ask for set-up before it has to answer.
 const MOST_PREPARATIONS: usize = 3;
@@ -38,46 +42,87 @@ impl From<Refusal> for Stop {
 
 struct Run<'a> {
     planner: &'a Planner,
-    supervisor: Supervisor,
+    supervisor: &'a mut Supervisor,
+    report: &'a mut Report,
     secrets: Secrets,
     /// What the plugins want written at the end, as far as is known.
     files: Vec<File>,
 }
 
-/// Runs the job to its end, and gives muster's exit status.
-pub fn launch(supervisor: Supervisor, planner: &Planner) -> u8 {
-    let mut run = Run { planner, supervisor, secrets: planner.secrets(), files: Vec::new() };
-    let result = run.run().and_then(|()| Ok(files::write(&run.files, Moment::Success, None)?));
+/// Runs the job to its end, and gives muster's exit status. The report is written even if there
+/// is no planner.
+pub fn launch(
+    mut supervisor: Supervisor,
+    planner: Result<Planner, Refusal>,
+    report: Option<PathBuf>,
+) -> u8 {
+    let mut report = Report::new(report);
+    let mut secrets = planner.as_ref().map(Planner::secrets).unwrap_or_default();
+    let mut files = Vec::new();
+    let result = planner.map_err(Stop::from).and_then(|planner| {
+        let (supervisor, report) = (&mut supervisor, &mut report);
+        let mut run = Run {
+            planner: &planner,
+            supervisor,
+            report,
+            secrets: planner.secrets(),
+            files: Vec::new(),
+        };
+        let result = run.run().and_then(|()| Ok(files::write(&run.files, Moment::Success, None)?));
+        (secrets, files) = (run.secrets, run.files);
+        result
+    });
     let (cause, status) = match result {
-        Ok(()) => return 0,
-        Err(Stop::Failed { cause, status }) => (cause, status),
+        Ok(()) => (None, 0),
+        Err(Stop::Failed { cause, status }) => (Some(cause), status),
         Err(Stop::Refused(mut refusal)) => {
-            tracing::error!("{}", run.secrets.mask(&refusal.to_string()));
-            run.files.append(&mut refusal.files);
-            (refusal.to_string(), Refusal::EXIT_STATUS)
+            tracing::error!("{}", secrets.mask(&refusal.to_string()));
+            files.append(&mut refusal.files);
+            report.note_refusal();
+            (Some(refusal.to_string()), Refusal::EXIT_STATUS)
         }
     };
-    let failure = Failure { cause: &run.secrets.mask(&cause), status };
-    if let Err(refusal) = files::write(&run.files, Moment::Failure, Some(failure)) {
+    if cause.is_some() || report.is_wanted() {
+        learn_inherited(&mut secrets);
+    }
+    let cause = cause.map(|cause| secrets.mask(&cause).into_owned());
+    let failure = cause.as_deref().map(|cause| Failure { cause, status });
+    let failure_files = failure.map(|_| files::write(&files, Moment::Failure, failure));
+    let report = report.write(status, cause, &secrets);
+    // The job's own status matters more than a file about it.
+    for refusal in failure_files.into_iter().chain([report]).filter_map(Result::err) {
         tracing::error!("{refusal}");
     }
     status
 }
 
+/// A worker's last words can hold any secret that it inherited.
+fn learn_inherited(secrets: &mut Secrets) {
+    for (name, value) in std::env::vars_os() {
+        secrets.learn(&text::from_os(name), &text::from_os(value));
+    }
+}
+
 impl<'a> Run<'a> {
     fn run(&mut self) -> Result<(), Stop> {
+        if self.report.is_wanted() {
+            self.supervisor.hold_signals().map_err(|error| Refusal::new("signals", error, ""))?;
+        }
         let (platform, answer) = self.find_platform()?;
         self.files = answer.effects.files.clone();
         let job = self.planner.job(platform, answer)?;
         check_runnable(&job)?;
+        self.report.open(job.choices.supervision.report.clone())?;
 
         let mut ports = Ports::default();
         let roster = Roster::assume_alike(&job, || ports.claim())?;
-        let (_scratch, site) = make_site()?;
+        let site = self.make_site()?;
         let plan = job.plan(&roster, &site, 0)?;
         self.secrets = plan.secrets();
         self.files.extend_from_slice(&plan.effects.files);
+        self.report.note_plan(&plan, &self.secrets);
         self.announce(&plan);
+        let logs = logs::make_directory(&job)?;
 
         let directory = job.working_directory.as_ref();
         let steps_here = job.topology.position().local_index == 0;
@@ -90,6 +135,7 @@ impl<'a> Run<'a> {
         }
 
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
+        let options = supervisor::Options { logs, ..options };
         let outcome = self.supervisor.run(&options, |attempt| {
             if attempt == 0 {
                 return Ok(workers::workers(&plan));
@@ -100,10 +146,18 @@ impl<'a> Run<'a> {
             Ok(workers::workers(&again))
         });
         self.supervisor.say(&self.secrets.mask(&outcome.summary()));
-        match outcome.status {
-            0 => Ok(()),
-            status => Err(Stop::Failed { cause: outcome.cause().unwrap_or_default(), status }),
-        }
+        let stop = outcome.cause().map(|cause| Stop::Failed { cause, status: outcome.status });
+        self.report.note_outcome(outcome);
+        stop.map_or(Ok(()), Err)
+    }
+
+    fn make_site(&mut self) -> Result<Site, Refusal> {
+        let scratch = self.supervisor.make_scratch_directory().map_err(|error| {
+            let cause = format!("muster cannot make its scratch directory: {error}");
+            Refusal::new("TMPDIR", cause, "Point it at a directory that this user may write.")
+        })?;
+        let nonce = text::from_os(scratch.file_name().unwrap_or_default());
+        Ok(Site { scratch_directory: text::from_os(scratch), nonce })
     }
 
     fn find_platform(&mut self) -> Result<(&'a Plugin, Answer), Stop> {
@@ -176,7 +230,9 @@ impl<'a> Run<'a> {
                 variables,
                 step.working_directory.as_ref().or(directory),
             );
-            check_step(&step.failure, &self.supervisor.set_up(process, &options))?;
+            let outcome = self.supervisor.set_up(process, &options);
+            self.report.note_ending(outcome.ending);
+            check_step(&step.failure, &outcome)?;
         }
         Ok(())
     }
@@ -213,15 +269,4 @@ fn check_runnable(job: &Job) -> Result<(), Refusal> {
         ));
     }
     Ok(())
-}
-
-/// The directory is removed when the first value is dropped.
-fn make_site() -> Result<(TempDir, Site), Refusal> {
-    let scratch = tempfile::Builder::new().prefix("muster-").tempdir().map_err(|error| {
-        let cause = format!("muster cannot make its scratch directory: {error}");
-        Refusal::new("TMPDIR", cause, "Point it at a directory that this user may write.")
-    })?;
-    let nonce = text::from_os(scratch.path().file_name().unwrap_or_default());
-    let site = Site { scratch_directory: text::from_os(scratch.path()), nonce };
-    Ok((scratch, site))
 }

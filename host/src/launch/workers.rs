@@ -1,21 +1,16 @@
 //! From a plan to what the supervisor takes.
 
-use muster_runtime::output::Logs;
+use muster_runtime::output::Stream;
 use muster_runtime::process::Process;
-use muster_runtime::supervisor::{self, Policy, Worker};
+use muster_runtime::supervisor::{self, Worker};
 
 use crate::options::Choices;
 use crate::planning::{Plan, PlannedWorker, Variable};
 use crate::text;
 
 pub fn supervision(choices: &Choices, host: String) -> supervisor::Options {
-    let options = &choices.supervision;
-    supervisor::Options {
-        host,
-        policy: Policy { grace: options.shutdown_timeout, ..Policy::default() },
-        logs: options.log_dir.clone().map(|directory| Logs { directory, ..Logs::default() }),
-        ..supervisor::Options::default()
-    }
+    let (policy, metrics) = (choices.supervision.policy(), choices.output.metric.clone());
+    supervisor::Options { host, policy, metrics, logs: None }
 }
 
 pub fn process<'a>(
@@ -49,8 +44,36 @@ fn worker(plan: &Plan, planned: &PlannedWorker) -> Worker {
     worker.cpus = binding.cpus.clone();
     worker.error_file = planned.error_file.as_deref().map(text::to_path);
     worker.stack_signal = planned.stack_signal.as_ref().and_then(|name| name.parse().ok());
-    if plan.roster.world_size == 1 || (worker.rank == 0 && job.choices.supervision.untag_rank_0) {
-        worker.tag.clear();
+    if job.choices.supervision.policy().hang_timeout.is_some() {
+        worker.process.set.insert(0, ("PYTHONFAULTHANDLER".into(), "1".into()));
     }
+    worker.tag = tag(plan, &worker);
+    worker.shown.retain(|&stream| {
+        is_shown(&job.choices, binding.slot.rank, binding.slot.local_rank, stream)
+    });
     worker
+}
+
+fn tag(plan: &Plan, worker: &Worker) -> String {
+    let choices = &plan.job.choices;
+    match &choices.torchrun.log_line_prefix_template {
+        _ if worker.rank == 0 && choices.supervision.untag_rank_0 => String::new(),
+        Some(template) => {
+            let fields = [
+                ("role_name", choices.torchrun.role.clone()),
+                ("local_rank", worker.local_rank.to_string()),
+                ("rank", worker.rank.to_string()),
+                ("hostname", plan.job.planner.node.hostname()),
+            ];
+            fields.iter().fold(template.clone(), |tag, (name, value)| {
+                tag.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
+            })
+        }
+        None if plan.roster.world_size == 1 => String::new(),
+        None => worker.tag.clone(),
+    }
+}
+
+fn is_shown(choices: &Choices, rank: u32, local_rank: u32, stream: Stream) -> bool {
+    choices.output.shows(rank, local_rank) && !choices.torchrun.diverts(local_rank, stream)
 }

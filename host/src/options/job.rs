@@ -14,7 +14,7 @@ pub struct JobOptions {
     pub nproc_per_node: Option<WorkerCount>,
 
     /// The number of nodes; 1 runs alone on any platform [default: the platform's]
-    #[arg(long, value_name = "COUNT", value_parser = values::node_count)]
+    #[arg(long, value_name = "COUNT", value_parser = values::node_count, default_value_if("standalone", "true", "1"))]
     pub nnodes: Option<u32>,
 
     /// This node's rank, from 0 [default: the platform's]
@@ -71,5 +71,6 @@ impl FromStr for WorkerCount {
 #[serde(rename_all = "lowercase")]
 pub enum StartMethod {
     Spawn,
+    #[value(alias = "forkserver")]
     Fork,
 }

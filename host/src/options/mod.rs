@@ -5,13 +5,17 @@ mod choices;
 mod command;
 mod devices;
 mod job;
+mod output;
 mod plugins;
 mod supervision;
+mod torchrun;
 mod values;
 
 pub use choices::Choices;
 pub use command::CommandWords;
 pub use job::{StartMethod, WorkerCount};
+
+use crate::text;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -23,4 +27,18 @@ pub struct Options {
     pub devices: devices::DeviceOptions,
     #[command(flatten)]
     pub supervision: supervision::SupervisionOptions,
+    #[command(flatten)]
+    pub output: output::OutputOptions,
+    #[command(flatten)]
+    pub torchrun: torchrun::TorchrunOptions,
+}
+
+impl Options {
+    /// The options that have several spellings, in the one that plugins are told.
+    fn settled(&self) -> [(&'static str, Option<String>); 2] {
+        [
+            ("log-dir", self.output.log_dir().map(text::from_os)),
+            ("nnodes", self.job.nnodes.map(|count| count.to_string())),
+        ]
+    }
 }

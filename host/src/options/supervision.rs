@@ -1,22 +1,75 @@
-//! How the workers are watched and stopped.
+//! How the workers are watched, stopped and restarted.
 
 use std::path::PathBuf;
 use std::time::Duration;
+
+use clap::value_parser;
+use muster_runtime::process::Signal;
+use muster_runtime::supervisor::Policy;
 
 use super::values;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Supervision")]
 pub struct SupervisionOptions {
+    /// How often to start all workers again after a failure or a hang
+    #[arg(long, alias = "max_restarts", value_name = "COUNT", default_value_t = 0)]
+    max_restarts: u32,
+
+    /// Exit statuses that rule out a restart, besides 126 and 127
+    #[arg(long, value_name = "STATUS,...", value_delimiter = ',', value_parser = value_parser!(u8).range(1..))]
+    no_restart_on: Vec<u8>,
+
+    /// Stop the job after this long, set-up and restarts included [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    timeout: Option<Duration>,
+
+    /// When no worker has written for this long, print their stacks and fail [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    hang_timeout: Option<Duration>,
+
     /// How long stopped workers get before they are killed
     #[arg(long, alias = "shutdown_timeout", value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
-    pub shutdown_timeout: Duration,
+    shutdown_timeout: Duration,
 
-    /// Keep each rank's output below this directory
-    #[arg(long, alias = "log_dir", value_name = "DIR", value_parser = values::path)]
-    pub log_dir: Option<PathBuf>,
+    /// The signals that end the job; after the others it goes on
+    #[arg(long, alias = "signals_to_handle", value_name = "SIGNAL,...", default_value = "SIGTERM,SIGINT,SIGHUP,SIGQUIT", value_parser = stop_signals)]
+    signals_to_handle: StopSignals,
+
+    /// Write JSON of the plan, attempts, failures and metrics here, however the job ends
+    #[arg(long, value_name = "FILE", value_parser = values::path)]
+    pub report: Option<PathBuf>,
 
     /// Leave rank 0's lines untagged, for tools that match them from the start
-    #[arg(long = "untag-rank-0")]
+    #[arg(long = "untag-rank-0", help_heading = "Output")]
     pub untag_rank_0: bool,
+}
+
+/// One value, so that plugins are told it as it was written.
+#[derive(Clone, Debug)]
+struct StopSignals(Vec<Signal>);
+
+impl SupervisionOptions {
+    pub fn policy(&self) -> Policy {
+        // 0 is how a script or a flag turns off a limit that something else has set.
+        let limit = |limit: Option<Duration>| limit.filter(|limit| !limit.is_zero());
+        Policy {
+            max_restarts: self.max_restarts,
+            no_restart_on: self.no_restart_on.clone(),
+            grace: self.shutdown_timeout,
+            timeout: limit(self.timeout),
+            hang_timeout: limit(self.hang_timeout),
+            stop_signals: self.signals_to_handle.0.clone(),
+        }
+    }
+}
+
+fn stop_signals(text: &str) -> Result<StopSignals, String> {
+    let parse = |name: &str| {
+        name.parse().ok().filter(|signal| Signal::PASSED_ON.contains(signal)).ok_or_else(|| {
+            let known = Signal::PASSED_ON.map(|signal| signal.to_string()).join(", ");
+            format!("`{name}` is not one of {known}")
+        })
+    };
+    text.split(',').map(parse).collect::<Result<_, _>>().map(StopSignals)
 }

@@ -29,8 +29,16 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
+/// `N`, or torchrun's `N:N`.
 pub fn node_count(text: &str) -> Result<u32, &'static str> {
-    text.parse().ok().filter(|count| *count > 0).ok_or("expected a number from 1")
+    let count = |text: &str| text.parse().ok().filter(|&n| n > 0).ok_or("expected a number from 1");
+    match text.split_once(':') {
+        Some((least, most)) if count(least)? != count(most)? => {
+            Err("an elastic MIN:MAX range is not supported; give the one number of nodes")
+        }
+        Some((both, _)) => count(both),
+        None => count(text),
+    }
 }
 
 /// An IPv6 address may come in brackets.

@@ -6,6 +6,7 @@
 
 mod bar;
 mod console;
+mod destination;
 mod lines;
 mod metric;
 mod router;
@@ -14,6 +15,7 @@ pub(crate) mod tail;
 
 use std::path::PathBuf;
 
+pub use destination::Voice;
 pub use metric::{BadMetric, Metric, Series};
 pub(crate) use router::{Route, Router};
 
@@ -40,7 +42,7 @@ impl Stream {
 }
 
 /// Where the workers' output is kept: each attempt and rank in full, untagged, as
-/// `attempt_A/rank_R/stdout.log` and `stderr.log`.
+/// `attempt_A/RANK/stdout.log` and `stderr.log`.
 #[derive(Clone, Debug, Default)]
 pub struct Logs {
     /// The directory that holds this run's files.

@@ -1,6 +1,6 @@
 //! Sending each stream to all the places that want it.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use memchr::memmem;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::fstat;
 
-use super::console::{Console, Style};
+use super::console::Style;
+use super::destination::{Destination, Voice};
 use super::lines::Lines;
 use super::metric::Collector;
 use super::sink::{Sink, Target};
@@ -31,14 +32,6 @@ pub(crate) struct Route<'a> {
     /// `None` passes its bytes on as they come.
     pub(crate) tag: Option<&'a str>,
     pub(crate) logs: Option<&'a Logs>,
-}
-
-/// muster's stdout or stderr, or both if they are the same file.
-struct Destination {
-    console: Console,
-    target: Arc<Target>,
-    sink: Sink,
-    is_full: bool,
 }
 
 struct Source {
@@ -70,16 +63,10 @@ pub(crate) struct Router {
 impl Router {
     pub(crate) fn new() -> io::Result<Self> {
         let waker = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let destination = |stream, is_terminal| Destination {
-            console: Console::new(is_terminal),
-            target: Target::standard(stream),
-            sink: Sink::new(Arc::clone(&waker)),
-            is_full: false,
-        };
-        let mut destinations = vec![destination(Stream::Stdout, io::stdout().is_terminal())];
+        let mut destinations = vec![Destination::new(Stream::Stdout, &waker)];
         // Two threads that wrote to one pipe would tear each other's lines.
         if !is_same_file(io::stdout().as_fd(), io::stderr().as_fd()) {
-            destinations.push(destination(Stream::Stderr, io::stderr().is_terminal()));
+            destinations.push(Destination::new(Stream::Stderr, &waker));
         }
         let files = Sink::new(Arc::clone(&waker));
         let (sources, metrics) = (Vec::new(), Collector::default());
@@ -99,9 +86,9 @@ impl Router {
         });
         let shown = route.console.map(|stream| {
             let index = self.index_of(stream);
-            (index, self.destinations[index].console.add(style))
+            (index, self.destinations[index].console(|console| console.add(style)))
         });
-        let log = route.logs.map(|logs| route.file(logs, &format!("rank_{}/", route.rank)));
+        let log = route.logs.map(|logs| route.file(logs, &format!("{}/", route.rank)));
         let filter = route.logs.and_then(|logs| Filter::new(route, logs));
         for target in log.iter().chain(filter.as_ref().map(|filter| &filter.target)) {
             self.files.push(target, Vec::new());
@@ -117,14 +104,14 @@ impl Router {
             self.files.push(log, data.to_vec());
         }
         if let Some((index, id)) = source.shown {
-            self.destinations[index].update(|console| console.write(id, data, now));
+            self.destinations[index].console(|console| console.write(id, data, now));
         }
     }
 
     pub(crate) fn close(&mut self, id: usize, now: Instant) {
         self.search(id, b"\n");
         if let Some((index, id)) = self.sources[id].shown {
-            self.destinations[index].update(|console| console.close(id, now));
+            self.destinations[index].console(|console| console.close(id, now));
         }
     }
 
@@ -132,15 +119,13 @@ impl Router {
     pub(crate) fn close_all(&mut self, now: Instant) {
         (0..self.sources.len()).for_each(|id| self.search(id, b"\n"));
         self.sources.clear();
-        for destination in &mut self.destinations {
-            destination.update(|console| console.close_all(now));
+        for destination in &self.destinations {
+            destination.console(|console| console.close_all(now));
         }
     }
 
-    /// Queues whole lines for stderr.
-    pub(crate) fn say(&mut self, lines: &str) {
-        let index = self.index_of(Stream::Stderr);
-        self.destinations[index].update(|console| console.say(lines, Instant::now()));
+    pub(crate) fn voice(&self) -> Voice {
+        self.destinations[self.index_of(Stream::Stderr)].voice()
     }
 
     /// Looks at the queues, before a wait. Says whether any is full; if so, [`Self::waker`] fires
@@ -149,7 +134,7 @@ impl Router {
         let limit = if is_stopping { STOPPING_QUEUE_LIMIT } else { QUEUE_LIMIT };
         self.files_are_full = self.files.is_over(limit);
         for destination in &mut self.destinations {
-            destination.is_full = destination.sink.is_over(limit);
+            destination.is_full = destination.sink().is_over(limit);
         }
         self.files_are_full || self.destinations.iter().any(|destination| destination.is_full)
     }
@@ -157,24 +142,25 @@ impl Router {
     /// Whether the source should be read, as of [`Self::check_queues`].
     pub(crate) fn has_room(&self, id: usize) -> bool {
         let on_console = self.sources[id].shown.is_none_or(|(index, id)| {
-            !self.destinations[index].is_full && self.destinations[index].console.has_room(id)
+            let destination = &self.destinations[index];
+            !destination.is_full && destination.console(|console| console.has_room(id))
         });
         on_console && !self.files_are_full
     }
 
     /// When [`Self::tick`] next has something to do.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let flowing = self.destinations.iter().filter(|to| !to.is_full && !self.files_are_full);
-        flowing.filter_map(|destination| destination.console.deadline()).min()
+        self.flowing().filter_map(|to| to.console(|console| console.deadline())).min()
     }
 
     /// Shows prompts that are due. Call it after reading every source that has room.
     pub(crate) fn tick(&mut self, now: Instant) {
-        for destination in self.destinations.iter_mut().filter(|to| !to.is_full) {
-            if !self.files_are_full {
-                destination.update(|console| console.tick(now));
-            }
-        }
+        self.flowing().for_each(|to| to.console(|console| console.tick(now)));
+    }
+
+    /// The destinations whose sources are being read.
+    fn flowing(&self) -> impl Iterator<Item = &Destination> {
+        self.destinations.iter().filter(|to| !to.is_full && !self.files_are_full)
     }
 
     /// Roughly how many bytes are still to be written. If any, [`Self::waker`] fires when one
@@ -191,12 +177,13 @@ impl Router {
     pub(crate) fn on_wake(&mut self) {
         // This fails only if the counter is zero already.
         let _ = rustix::io::read(&self.waker, &mut [0; 8]);
-        let complaints: Vec<String> = self.sinks().flat_map(Sink::take_complaints).collect();
-        complaints.iter().for_each(|complaint| self.say(&format!("muster: {complaint}\n")));
+        for complaint in self.sinks().flat_map(Sink::take_complaints) {
+            self.voice().say(&format!("muster: {complaint}"));
+        }
     }
 
     fn sinks(&self) -> impl Iterator<Item = &Sink> {
-        self.destinations.iter().map(|destination| &destination.sink).chain([&self.files])
+        self.destinations.iter().map(Destination::sink).chain([&self.files])
     }
 
     fn index_of(&self, stream: Stream) -> usize {
@@ -224,17 +211,6 @@ impl Route<'_> {
     fn file(&self, logs: &Logs, prefix: &str) -> Arc<Target> {
         let name = format!("attempt_{}/{prefix}{}.log", self.attempt, self.stream.name());
         Target::file(logs.directory.join(name))
-    }
-}
-
-impl Destination {
-    /// Changes the console, and queues what comes of that.
-    fn update(&mut self, change: impl FnOnce(&mut Console)) {
-        change(&mut self.console);
-        let bytes = self.console.take();
-        if !bytes.is_empty() {
-            self.sink.push(&self.target, bytes);
-        }
     }
 }
 

@@ -90,28 +90,28 @@ struct Shared {
 /// Writes chunks in order, each whole before the next begins. Its thread starts with the first.
 pub(super) struct Sink {
     shared: Arc<Shared>,
-    has_thread: bool,
+    has_thread: OnceLock<bool>,
 }
 
 impl Sink {
     pub(super) fn new(waker: Arc<OwnedFd>) -> Self {
         let shared = Shared { queue: Mutex::default(), filled: Condvar::new(), waker };
-        Self { shared: Arc::new(shared), has_thread: false }
+        Self { shared: Arc::new(shared), has_thread: OnceLock::new() }
     }
 
     /// Queues `bytes`, however full the queue is. Even none create a file.
-    pub(super) fn push(&mut self, target: &Arc<Target>, bytes: Vec<u8>) {
+    pub(super) fn push(&self, target: &Arc<Target>, bytes: Vec<u8>) {
         let mut queue = self.shared.lock();
         queue.load += bytes.len() + CHUNK_OVERHEAD;
         queue.chunks.push_back((Arc::clone(target), bytes));
         drop(queue);
         self.shared.filled.notify_one();
-        if !self.has_thread {
+        let has_thread = self.has_thread.get_or_init(|| {
             let shared = Arc::clone(&self.shared);
             let writer = thread::Builder::new().name("output".into());
-            self.has_thread = writer.spawn(move || shared.write_forever()).is_ok();
-        }
-        if !self.has_thread {
+            writer.spawn(move || shared.write_forever()).is_ok()
+        });
+        if !has_thread {
             // At the limit on processes, blocking is better than silence.
             let chunk = self.shared.lock().chunks.pop_front();
             chunk.inspect(|(target, bytes)| self.shared.write(target, bytes, &mut { SMALL_WRITE }));

@@ -18,6 +18,7 @@ use rustix::process::{
     setpgid, wait,
 };
 
+use super::scratch::Scratch;
 use super::signal::SignalSet;
 use super::{Exit, Signal, tree};
 
@@ -39,7 +40,10 @@ pub(super) fn relayed_signals() -> impl Iterator<Item = Signal> {
 /// runs there before any signal can arrive.
 ///
 /// The process must have a single thread.
-pub(super) fn split<T>(prepare: impl FnOnce(UnixStream) -> io::Result<T>) -> io::Result<T> {
+pub(super) fn split<T>(
+    scratch: &Scratch,
+    prepare: impl FnOnce(UnixStream) -> io::Result<T>,
+) -> io::Result<T> {
     let (guard_end, supervisor_end) = UnixStream::pair()?;
     guard_end.set_nonblocking(true)?;
     supervisor_end.set_nonblocking(true)?;
@@ -59,7 +63,7 @@ pub(super) fn split<T>(prepare: impl FnOnce(UnixStream) -> io::Result<T>) -> io:
     }
     if let Some(supervisor) = Pid::from_raw(forked) {
         drop(supervisor_end);
-        Guard { supervisor, link: guard_end, is_heard: false, awaited, inherited }.run();
+        Guard { supervisor, link: guard_end, is_heard: false, awaited, inherited }.run(scratch);
     }
     drop(guard_end);
     become_supervisor(guard)?;
@@ -90,7 +94,7 @@ struct Guard {
 }
 
 impl Guard {
-    fn run(mut self) -> ! {
+    fn run(mut self, scratch: &Scratch) -> ! {
         let exit = loop {
             match self.awaited.wait() {
                 Signal::CHLD => {
@@ -103,6 +107,7 @@ impl Guard {
             }
         };
         self.sweep();
+        scratch.remove();
         if matches!(exit, Exit::Signal(signal) if !Signal::PASSED_ON.contains(&signal)) {
             let _ = writeln!(io::stderr(), "muster: the supervisor {exit}, and the job with it");
         }

@@ -9,6 +9,7 @@ use rustix::process::set_parent_process_death_signal;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use super::scratch::Scratch;
 use super::{Signal, guard};
 
 /// How far apart the guard's and the supervisor's copies of one signal can arrive.
@@ -37,8 +38,8 @@ pub(crate) struct Inbox {
 impl Inbox {
     /// Splits off the guard, and returns in the supervisor. Until [`Self::listen`], a signal that
     /// asks muster to end has its default effect.
-    pub(crate) fn split() -> io::Result<Self> {
-        guard::split(|guard| {
+    pub(crate) fn split(scratch: &Scratch) -> io::Result<Self> {
+        guard::split(scratch, |guard| {
             let (read, write) = UnixStream::pair()?;
             let harmless = [Signal::CHLD, Signal::CONT, Signal::USR1, Signal::USR2].map(|s| s.0);
             let direct = SignalDelivery::with_pipe(read, write, SignalOnly, harmless)?;

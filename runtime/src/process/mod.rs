@@ -3,6 +3,7 @@
 pub(crate) mod guard;
 pub(crate) mod inbox;
 pub(crate) mod oom;
+pub(crate) mod scratch;
 mod signal;
 pub(crate) mod spawn;
 pub(crate) mod terminal;

@@ -25,12 +25,13 @@ mod summary;
 mod wait;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::output::{Logs, Metric, Router, Stream};
+use crate::output::{Logs, Metric, Router, Stream, Voice};
 pub use crate::policy::{Ending, Fate, Policy};
 use crate::process::inbox::{Inbox, Message};
+use crate::process::scratch::Scratch;
 use crate::process::{Process, Signal};
 use job::{Job, Purpose};
 pub use outcome::{Attempt, Failure, Outcome, WorkerOutcome};
@@ -106,6 +107,7 @@ pub struct Supervisor {
     started: Instant,
     inbox: Inbox,
     router: Router,
+    scratch: Scratch,
     /// Messages that arrived between jobs.
     unread: Vec<Message>,
     /// How long a reader may stall at the end. `None` is for ever.
@@ -121,10 +123,19 @@ impl Supervisor {
     /// Call it from the main thread, before any other thread exists.
     pub fn split() -> io::Result<Self> {
         let started = Instant::now();
-        let inbox = Inbox::split()?;
+        let scratch = Scratch::choose();
+        let inbox = Inbox::split(&scratch)?;
         let router = Router::new()?;
         let stall_limit = Some(STALL_AFTER_FAILURE);
-        Ok(Self { started, inbox, router, unread: Vec::new(), stall_limit, deadline: None })
+        Ok(Self {
+            started,
+            inbox,
+            router,
+            scratch,
+            unread: Vec::new(),
+            stall_limit,
+            deadline: None,
+        })
     }
 
     /// Runs one set-up step, with all its output on stderr. It is neither restarted nor taken for
@@ -152,10 +163,25 @@ impl Supervisor {
     }
 
     /// Writes lines to stderr, after the output so far. Never blocks.
-    pub fn say(&mut self, lines: &str) {
-        if !lines.is_empty() {
-            self.router.say(&format!("{}\n", lines.trim_end_matches('\n')));
-        }
+    pub fn say(&self, lines: &str) {
+        self.voice().say(lines);
+    }
+
+    /// [`Self::say`] for code that cannot borrow the supervisor, such as a logger.
+    pub fn voice(&self) -> Voice {
+        self.router.voice()
+    }
+
+    /// Holds back stop signals for the next step or run to act on, so that the caller gets an
+    /// [`Outcome`]. Until this or the first step, they simply kill muster, whatever it is stuck in.
+    pub fn hold_signals(&mut self) -> io::Result<()> {
+        self.inbox.listen()
+    }
+
+    /// Makes a private directory that is removed when muster ends, even by SIGKILL.
+    pub fn make_scratch_directory(&mut self) -> io::Result<&Path> {
+        self.hold_signals()?;
+        self.scratch.make()
     }
 
     fn supervise(
@@ -203,6 +229,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
+        self.scratch.remove();
         let (mut backlog, mut moved) = (usize::MAX, Instant::now());
         while backlog > 0 {
             let left = self.flush_until(Instant::now() + STALL_AFTER_STOP / 4);

@@ -1,5 +1,8 @@
 //! PyTorch: the variables that torchrun gives its workers.
 
+mod command;
+mod defaults;
+
 use muster_sdk::{
     Effects, EnvChange, File, Framework, Launch, Layout, Preferences, Refusal, Request, Slot,
     Surroundings, Topology, Worker,
@@ -12,18 +15,19 @@ muster_sdk::framework!(Torch);
 impl Framework for Torch {
     fn prefer(
         node: &dyn Surroundings,
-        _: &Request,
+        request: &Request,
         topology: &Topology,
     ) -> Result<Preferences, Refusal> {
         topology.require_rank("torch")?;
-        let mut preferences = Preferences::worker_per_device(node.devices()?.count);
-        if let Some(python) = node.variable("PYTHON_EXEC").filter(|python| !python.is_empty()) {
-            preferences.options.push(("python".into(), python));
-        }
-        Ok(preferences)
+        let options = defaults::from_variables(node, request)?;
+        Ok(Preferences { options, ..Preferences::worker_per_device(node.devices()?.count) })
     }
 
-    fn plan(_: &dyn Surroundings, request: &Request, layout: &Layout) -> Result<Launch, Refusal> {
+    fn plan(
+        node: &dyn Surroundings,
+        request: &Request,
+        layout: &Layout,
+    ) -> Result<Launch, Refusal> {
         let mut effects = Effects { env: shared_variables(request, layout), ..Effects::default() };
         if layout.local_world_size > 1 {
             let reason = "workers that each start a thread a core would overload the node";
@@ -31,13 +35,19 @@ impl Framework for Torch {
         }
         let error_directories = layout.slots.iter().map(|slot| error_directory(layout, slot));
         effects.files.extend(error_directories.map(|path| File::directory(&path)));
-        Ok(Launch::new(layout, effects, |slot| worker(layout, slot)))
+        let template = command::Template::new(node, request)?;
+        Ok(Launch::new(layout, effects, |slot| Worker {
+            argv: template.as_ref().map(|template| template.argv(slot.local_rank)),
+            ..worker(layout, slot)
+        }))
     }
 }
 
 fn shared_variables(request: &Request, layout: &Layout) -> Vec<EnvChange> {
     let option = |name, default| request.option(name).unwrap_or(default);
     let signals = option("signals-to-handle", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
+    let name = request.option("rdzv-id").filter(|_| request.option("standalone").is_none());
+    let run_id = name.filter(|name| !name.is_empty()).unwrap_or(&layout.run_id);
     vec![
         EnvChange::set("MASTER_ADDR", &layout.coordinator_host, "the host of rank 0"),
         EnvChange::set("MASTER_PORT", layout.coordinator_port, "where rank 0 serves the store"),
@@ -49,7 +59,7 @@ fn shared_variables(request: &Request, layout: &Layout) -> Vec<EnvChange> {
         EnvChange::set("ROLE_WORLD_SIZE", layout.world_size, "all workers have one role"),
         EnvChange::set(
             "TORCHELASTIC_RUN_ID",
-            &layout.run_id,
+            run_id,
             "tells libraries that a launcher gave out the ranks",
         ),
         EnvChange::set("TORCHELASTIC_RESTART_COUNT", layout.attempt, "the restarts so far"),

@@ -1,7 +1,10 @@
-//! This node alone, or static nodes described by `--nnodes`, `--node-rank` and `--master-addr`.
+//! This node alone, or the nodes that torchrun's flags or `PET_*` variables describe.
 
+mod given;
+
+use given::Given;
 use muster_sdk::{
-    Answer, Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology,
+    Answer, Detection, Endpoint, Node, Place, Platform, Refusal, Request, Surroundings, Topology,
 };
 
 struct Local;
@@ -10,41 +13,97 @@ muster_sdk::platform!(Local);
 
 impl Platform for Local {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        let node_count = request.number("nnodes")?.unwrap_or(1);
-        let node_rank = request.number("node-rank")?;
-        if let Some(rank) = node_rank.filter(|rank| *rank >= node_count) {
-            return Err(Refusal::new(
-                "--node-rank",
-                format!("{rank} is not below --nnodes, which is {node_count}"),
-                "Set --nnodes to the number of nodes, and count their ranks from 0.",
-            ));
-        }
-        let topology = match node_count {
-            1 => Topology::alone("this node", &node.hostname()),
-            _ => static_nodes(request, node_count, node_rank)?,
+        let given = Given { node, request };
+        let (source, count) = match given.value("nnodes") {
+            Some(nodes) => (nodes.source.clone(), nodes.node_count()?),
+            None => ("--nnodes".into(), 1),
+        };
+        let topology = match given.standalone()? {
+            Some(standalone) if count > 1 => {
+                let cause = format!("it asks for one node, but {source} asks for {count}");
+                return Err(Refusal::new(standalone, cause, "Leave one of them out."));
+            }
+            Some(_) => on_free_port(&given)?,
+            None => {
+                let rank = node_rank(&given, &source, count)?;
+                let topology = if count == 1 {
+                    one_node(&given)?
+                } else {
+                    many_nodes(&given, source, count, rank)?
+                };
+                Topology { job_id: given.value("rdzv-id").map(|id| id.text), ..topology }
+            }
         };
         Ok(Answer::new(topology).into())
     }
 }
 
+fn node_rank(given: &Given, count_source: &str, count: u32) -> Result<Option<u32>, Refusal> {
+    let Some(value) = given.value("node-rank").filter(|_| !has_left_the_job(given)) else {
+        return Ok(None);
+    };
+    match value.number()? {
+        rank if rank < count => Ok(Some(rank)),
+        rank => Err(Refusal::new(
+            value.source,
+            format!("{rank} is not below {count_source}, which is {count}"),
+            "Set --nnodes to the number of nodes, and count their ranks from 0.",
+        )),
+    }
+}
+
+/// `--nnodes 1` runs alone, even where the variables place this node in a larger job.
+fn has_left_the_job(given: &Given) -> bool {
+    given.request.option("nnodes") == Some("1")
+        && given.request.option("node-rank").is_none()
+        && given.node.variable("PET_NNODES").is_some_and(|count| !matches!(&*count, "1" | "1:1"))
+}
+
+fn one_node(given: &Given) -> Result<Topology, Refusal> {
+    let wants_any_port = given.value("rdzv-endpoint").is_some_and(|at| at.text.ends_with(":0"));
+    // Under c10d the endpoint only serves to find other nodes.
+    if has_left_the_job(given) || wants_any_port || given.is_c10d()? {
+        return on_free_port(given);
+    }
+    let on_loopback = given.master_port()?.map(|port| Endpoint::new("127.0.0.1", port));
+    match given.first_node()?.or(on_loopback) {
+        None => on_free_port(given),
+        coordinator => Ok(Topology { coordinator, ..alone(given) }),
+    }
+}
+
+fn on_free_port(given: &Given) -> Result<Topology, Refusal> {
+    let coordinator = given.value("local-addr").map(|address| address.endpoint()).transpose()?;
+    Ok(Topology { coordinator, ..alone(given) })
+}
+
+fn alone(given: &Given) -> Topology {
+    Topology::alone("this node", &given.node.hostname())
+}
+
 /// Neither the rank nor the address has a default: a forgotten one would hang every node.
-fn static_nodes(request: &Request, count: u32, rank: Option<u32>) -> Result<Topology, Refusal> {
+fn many_nodes(
+    given: &Given,
+    source: String,
+    count: u32,
+    rank: Option<u32>,
+) -> Result<Topology, Refusal> {
     let missing = |what: &str, remedy: String| {
-        Refusal::new("--nnodes", format!("{count} nodes were asked for, but {what}"), remedy)
+        Err(Refusal::new(&source, format!("{count} nodes were asked for, but {what}"), remedy))
     };
-    let Some(rank) = rank else {
+    given.is_c10d()?;
+    if rank.is_none() && given.value("rdzv-endpoint").is_none() {
         let remedy = format!("Give each node its own --node-rank, from 0 to {}.", count - 1);
-        return Err(missing("nothing says which one this is", remedy));
-    };
-    let Some(address) = request.option("master-addr") else {
+        return missing("nothing says which one this is", remedy);
+    }
+    let Some(first) = given.first_node()? else {
         let remedy = "Give every node the address of node 0, in --master-addr.".into();
-        return Err(missing("nothing says where they meet", remedy));
+        return missing("nothing says where they meet", remedy);
     };
-    let first: Endpoint = address.parse().map_err(|fault: &str| {
-        Refusal::new("--master-addr", fault, "Give the host name or address of node 0.")
-    })?;
     let nodes = vec![Node::new(0, first.clone())];
-    Ok(Topology { nodes, ..Topology::of_count("--nnodes", first, count, rank) })
+    let topology =
+        Topology { nodes, ..Topology::of_count(source, first, count, rank.unwrap_or(0)) };
+    Ok(if rank.is_some() { topology } else { Topology { place: Place::Unranked, ..topology } })
 }
 
 #[cfg(test)]
@@ -64,6 +123,24 @@ mod tests {
         let topology = detect("(none)", &[]).unwrap();
         assert_eq!(topology.nodes[0].address.host, "localhost");
         assert_eq!(topology.coordinator, None);
+    }
+
+    #[test]
+    fn an_endpoint_needs_no_rank() {
+        let topology = detect("c", &[("nnodes", "3"), ("rdzv-endpoint", "a:7")]).unwrap();
+        assert_eq!(topology.place, Place::Unranked);
+        assert_eq!(topology.coordinator, Some(Endpoint::new("a", 7)));
+    }
+
+    #[test]
+    fn nnodes_1_leaves_the_job_that_the_variables_describe() {
+        let node = [("PET_NNODES", "4"), ("PET_NODE_RANK", "3"), ("PET_MASTER_ADDR", "a")]
+            .into_iter()
+            .fold(Snapshot::new("d"), |node, (name, value)| node.with_variable(name, value));
+        let request =
+            Request { options: vec![("nnodes".into(), "1".into())], ..Request::default() };
+        let topology = Local::detect(&node, &request).unwrap().into_answer().unwrap().topology;
+        assert_eq!((topology.member_count, topology.coordinator), (1, None));
     }
 
     #[test]

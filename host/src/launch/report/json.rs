@@ -1,0 +1,222 @@
+//! The report's format. Later versions may add keys, but keep these.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use muster_runtime::output::Series;
+use muster_runtime::process::Exit;
+use muster_runtime::supervisor::{Attempt, Ending, Failure, WorkerOutcome};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Report;
+use crate::present::PlanJson;
+use crate::secrets::Secrets;
+
+/// What came of one run of muster. Times are in seconds, and dates in seconds since 1970.
+#[derive(Serialize, JsonSchema)]
+pub struct ReportJson {
+    /// The version of this format: 1.
+    version: u32,
+    muster_version: &'static str,
+    /// muster's exit status.
+    status: u8,
+    #[serde(flatten)]
+    ending: EndingJson,
+    /// Why the status is not 0, most telling words first.
+    cause: Option<String>,
+    started_at: f64,
+    duration_seconds: f64,
+    attempts: Vec<AttemptJson>,
+    metrics: Vec<MetricJson>,
+    /// The first attempt's plan, as `muster plan --json` prints it. Null if it never came to one.
+    plan: Option<PlanJson>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct EndingJson {
+    ending: EndingName,
+    /// If it was `stopped`, the signal that muster received.
+    signal: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum EndingName {
+    Succeeded,
+    Failed,
+    Stopped,
+    TimedOut,
+    Hung,
+    /// muster refused, or could not go on.
+    Aborted,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct AttemptJson {
+    attempt: u32,
+    status: u8,
+    #[serde(flatten)]
+    ending: EndingJson,
+    started_at: f64,
+    duration_seconds: f64,
+    /// The first failure, if the attempt `failed`.
+    failure: Option<FailureJson>,
+    workers: Vec<WorkerJson>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FailureJson {
+    host: String,
+    #[serde(flatten)]
+    worker: WorkerJson,
+    out_of_memory: bool,
+    /// Its exception, or why it could not start.
+    message: Option<String>,
+    /// Its traceback, or else its last lines.
+    lines: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct WorkerJson {
+    rank: u32,
+    local_rank: u32,
+    device: Option<String>,
+    state: WorkerState,
+    /// Its exit status, or 128 plus its signal. Null if it outlasted SIGKILL.
+    status: Option<u8>,
+    /// The signal that killed it.
+    signal: Option<String>,
+    /// In an attempt that `hung`, the innermost frames of its main thread.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum WorkerState {
+    Succeeded,
+    Failed,
+    /// It was still running when muster began to stop the workers.
+    Stopped,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MetricJson {
+    name: String,
+    /// The lowest rank that printed it, whose values these are.
+    rank: Option<u32>,
+    count: u64,
+    /// A number if it is a finite one, else text; null if no line matched.
+    last: Value,
+    min: Option<f64>,
+    max: Option<f64>,
+    /// An even selection of at most 512 of the numbers, in order.
+    samples: Vec<f64>,
+}
+
+impl ReportJson {
+    /// `cause` and the plan are masked already.
+    pub fn new(report: Report, status: u8, cause: Option<String>, secrets: &Secrets) -> Self {
+        let (mut attempts, mut metrics) = (Vec::new(), Vec::new());
+        if let Some(outcome) = &report.outcome {
+            let attempt = |attempt| AttemptJson::new(attempt, &outcome.host, secrets);
+            attempts.extend(outcome.attempts.iter().map(attempt));
+            metrics.extend(outcome.metrics.iter().map(|series| MetricJson::new(series, secrets)));
+        }
+        Self {
+            version: 1,
+            muster_version: env!("CARGO_PKG_VERSION"),
+            status,
+            ending: report.ending.into(),
+            cause,
+            started_at: date(report.started.0),
+            duration_seconds: report.started.1.elapsed().as_secs_f64(),
+            attempts,
+            metrics,
+            plan: report.plan,
+        }
+    }
+}
+
+impl From<Ending> for EndingJson {
+    fn from(ending: Ending) -> Self {
+        let (ending, signal) = match ending {
+            Ending::Succeeded => (EndingName::Succeeded, None),
+            Ending::Failed => (EndingName::Failed, None),
+            Ending::Stopped(signal) => (EndingName::Stopped, Some(signal.to_string())),
+            Ending::TimedOut => (EndingName::TimedOut, None),
+            Ending::Hung => (EndingName::Hung, None),
+            Ending::Aborted => (EndingName::Aborted, None),
+        };
+        Self { ending, signal }
+    }
+}
+
+impl AttemptJson {
+    fn new(attempt: &Attempt, host: &str, secrets: &Secrets) -> Self {
+        Self {
+            attempt: attempt.number,
+            status: attempt.status,
+            ending: attempt.ending.into(),
+            started_at: date(attempt.started),
+            duration_seconds: attempt.duration.as_secs_f64(),
+            failure: attempt.failure.as_ref().map(|it| FailureJson::new(it, host, secrets)),
+            workers: attempt.workers.iter().map(WorkerJson::from).collect(),
+        }
+    }
+}
+
+impl FailureJson {
+    fn new(failure: &Failure, host: &str, secrets: &Secrets) -> Self {
+        Self {
+            host: host.into(),
+            worker: (&failure.worker).into(),
+            out_of_memory: failure.is_out_of_memory,
+            message: failure.message.as_deref().map(|message| secrets.mask(message).into()),
+            lines: secrets.mask_words(&failure.lines),
+        }
+    }
+}
+
+impl From<&WorkerOutcome> for WorkerJson {
+    fn from(worker: &WorkerOutcome) -> Self {
+        let state = match worker.fate {
+            fate if fate.stopped => WorkerState::Stopped,
+            fate if fate.failed() => WorkerState::Failed,
+            _ => WorkerState::Succeeded,
+        };
+        let signal = match worker.fate.exit {
+            Some(Exit::Signal(signal)) => Some(signal.to_string()),
+            Some(Exit::Code(_)) | None => None,
+        };
+        Self {
+            rank: worker.rank,
+            local_rank: worker.local_rank,
+            device: worker.device.clone(),
+            state,
+            status: worker.fate.exit.map(Exit::status),
+            signal,
+            stack: worker.stack.clone(),
+        }
+    }
+}
+
+impl MetricJson {
+    fn new(series: &Series, secrets: &Secrets) -> Self {
+        let text = || series.last.as_deref().map(|text| secrets.mask(text)).into();
+        Self {
+            name: series.name.clone(),
+            rank: series.rank,
+            count: series.count,
+            last: series.last_number().map_or_else(text, Value::from),
+            min: series.range.map(|(min, _)| min),
+            max: series.range.map(|(_, max)| max),
+            samples: series.samples.clone(),
+        }
+    }
+}
+
+fn date(time: SystemTime) -> f64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}

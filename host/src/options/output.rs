@@ -1,0 +1,69 @@
+//! What is shown, kept and collected of the workers' output.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use muster_runtime::output::Metric;
+
+use super::values;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputOptions {
+    /// Keep each rank's and attempt's output in full, below this directory
+    #[arg(long, alias = "log_dir", value_name = "DIR", value_parser = values::path)]
+    log_dir: Option<PathBuf>,
+
+    /// Show only these ranks, such as 0,8-15
+    #[arg(long, value_name = "RANKS")]
+    ranks_filter: Option<Ranks>,
+
+    /// Show only these local ranks of each node
+    #[arg(long, alias = "local_ranks_filter", value_name = "RANKS")]
+    local_ranks_filter: Option<Ranks>,
+
+    /// Collect the expression's first group from the output, for the summary and the report; repeatable
+    #[arg(long, value_name = "NAME=REGEX")]
+    pub metric: Vec<Metric>,
+}
+
+impl OutputOptions {
+    /// As with torchrun, `/dev/null` means none.
+    pub fn log_dir(&self) -> Option<&Path> {
+        self.log_dir.as_deref().filter(|_| !self.discards_logs())
+    }
+
+    pub fn discards_logs(&self) -> bool {
+        self.log_dir.as_deref() == Some(Path::new("/dev/null"))
+    }
+
+    pub fn shows(&self, rank: u32, local_rank: u32) -> bool {
+        let passes = |filter: &Option<Ranks>, rank| filter.as_ref().is_none_or(|f| f.admits(rank));
+        passes(&self.ranks_filter, rank) && passes(&self.local_ranks_filter, local_rank)
+    }
+}
+
+/// Empty text, as from an unset shell variable, admits every rank.
+#[derive(Clone, Debug)]
+struct Ranks(Vec<RangeInclusive<u32>>);
+
+impl Ranks {
+    fn admits(&self, rank: u32) -> bool {
+        self.0.is_empty() || self.0.iter().any(|range| range.contains(&rank))
+    }
+}
+
+impl FromStr for Ranks {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+            (!range.is_empty()).then_some(range)
+        };
+        let ranges = text.split_terminator(',').map(range).collect::<Option<_>>();
+        ranges.map(Self).ok_or("expected ranks and ranges, such as 0,8-15")
+    }
+}

@@ -1,0 +1,91 @@
+//! The status and the summary after a failure.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use crate::rig::{MUSTER, Rig};
+
+/// The summary, with the host's name and the time taken out.
+fn summary(rig: &Rig) -> String {
+    let stderr = rig.read("stderr");
+    let summary = &stderr[stderr.find("muster: rank").unwrap_or_else(|| panic!("{stderr}"))..];
+    let varying = regex::Regex::new(r" on \S+| after \S+").unwrap();
+    varying.replace_all(summary, "").into_owned()
+}
+
+#[test]
+fn the_first_failure_leads_and_the_others_are_listed_as_stopped() {
+    let rig = Rig::new();
+    let script = "case $MUSTER_RANK in
+        0) trap 'exit 1' TERM; ready; idle;;
+        2) await ready.0; echo step 7; echo disk is full >&2; exit 42;;
+        *) idle;;
+    esac";
+    assert_eq!(rig.run("-n 5", script), 42);
+    let expected = "\
+muster: rank 2 exited with status 42
+  | step 7
+  | disk is full
+  stopped by muster: rank 0 (status 1); ranks 1, 3-4 (SIGTERM)
+";
+    assert_eq!(summary(&rig), expected);
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    rig.assert_said(&format!("rank 2 on {host} "));
+}
+
+#[test]
+fn a_worker_that_was_killed_gives_128_plus_its_signal() {
+    let rig = Rig::new();
+    assert_eq!(rig.run("-n 2", "[ $MUSTER_RANK = 0 ] || kill -KILL $$"), 137);
+    assert_eq!(summary(&rig), "muster: rank 1 was killed by SIGKILL\n");
+}
+
+#[test]
+fn a_rank_that_is_slow_to_die_of_its_error_is_still_the_one_blamed() {
+    let rig = Rig::new();
+    let script = r#"raise() { printf 'Traceback (most recent call last):\n  File "x"\n%s\n' "$1" >&2; }
+        if [ $MUSTER_RANK = 1 ]; then raise 'ValueError: bad batch'; await gone; sleep 0.1; exit 3; fi
+        until grep -q "^.1. ValueError" stderr; do sleep 0.02; done
+        raise 'RuntimeError: connection reset'; : > gone; exit 1"#;
+    assert_eq!(rig.run("-n 2", script), 3);
+    let expected = "\
+muster: rank 1 exited with status 3
+  cause: ValueError: bad batch
+  | Traceback (most recent call last):
+  |   File \"x\"
+  | ValueError: bad batch
+  also failed: rank 0 (status 1)
+";
+    assert_eq!(summary(&rig), expected);
+}
+
+#[test]
+fn the_error_file_of_record_is_honoured_even_for_a_hidden_rank() {
+    let rig = Rig::new();
+    let script = r#"[ $MUSTER_RANK = 0 ] && exit
+        echo '{"message": {"message": "OSError: gone", "extraInfo": {"py_callstack": "frame"}}}' \
+            > "$TORCHELASTIC_ERROR_FILE"; exit 1"#;
+    assert_eq!(rig.run("-n 2 --ranks-filter 0", script), 1);
+    assert!(summary(&rig).contains("status 1\n  cause: OSError: gone\n  | frame\n"));
+}
+
+#[test]
+fn a_command_that_cannot_start_says_why_and_is_not_retried() {
+    for (name, content, mode, status, why) in [
+        ("no-such-program", "", 0o644, 127, "not found in PATH"),
+        ("./missing", "", 0o644, 127, "does not exist"),
+        ("./tmp", "", 0o644, 126, "not an executable file"),
+        ("./job", "#!/bin/sh\n", 0o644, 126, "chmod +x"),
+        ("./job", "echo a shell ran this\n", 0o755, 126, "`#!` line"),
+        ("./job", "#!/bin/sh\r\n", 0o755, 127, "line endings"),
+    ] {
+        let rig = Rig::new();
+        // Written by another process: a thread of this one may fork while the file is open.
+        let mut write = rig.program("sh");
+        write.args(["-c", r#"printf %s "$0" > job"#, content]).status().unwrap();
+        fs::set_permissions(rig.path("job"), Permissions::from_mode(mode)).unwrap();
+        let job = rig.spawn(rig.program(MUSTER).args(["run", "-n2", "--max-restarts=3", name]));
+        assert_eq!(job.finish(), status, "{why}");
+        assert_eq!(rig.read("stderr").matches(why).count(), 1, "{}", rig.read("stderr"));
+    }
+}

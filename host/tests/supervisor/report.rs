@@ -1,0 +1,105 @@
+//! `--metric` and `--report`.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::rig::Rig;
+
+#[test]
+fn metrics_reach_the_summary_and_the_report() {
+    let rig = Rig::new();
+    let flags =
+        r"-n 2 --report r --metric loss=^loss=(\S+) --metric phase=in\s(\w+) --metric no=(zz)";
+    let script =
+        r"for n in 8 6 4 1; do printf 'loss=%s\r' $((n + MUSTER_RANK)); done; printf 'in eval' >&2";
+    assert_eq!(rig.run(flags, script), 0);
+    rig.assert_said(
+        "  loss   1  █▆▄▁  4 values, 1.0 to 8.0\n  phase  eval\n  no     no line matched\n",
+    );
+    let metrics = &rig.json("r")["metrics"];
+    let loss = json!({
+        "name": "loss", "rank": 0, "count": 4, "last": 1.0, "min": 1.0, "max": 8.0,
+        "samples": [8.0, 6.0, 4.0, 1.0],
+    });
+    assert_eq!(metrics[0], loss);
+    assert_eq!((&metrics[1]["last"], &metrics[2]["last"]), (&json!("eval"), &json!(null)));
+}
+
+#[test]
+fn the_report_has_the_plan_and_every_attempt_but_no_secret() {
+    let rig = Rig::new();
+    let script = r#"[ $MUSTER_RANK = 0 ] && idle
+        echo "bad login $HF_TOKEN $DB_PASSWORD" >&2; exit $((3 + MUSTER_ATTEMPT))"#;
+    let flags =
+        r"-n 2 --max-restarts 1 --report out/r --env DB_PASSWORD=hunter22 --metric m=login\s(\S+)";
+    assert_eq!(rig.spawn(rig.muster(flags, script).env("HF_TOKEN", "hf_abcdef")).finish(), 4);
+
+    let report = rig.json("out/r");
+    assert_eq!([&report["version"], &report["status"]], [1, 4]);
+    assert_eq!(report["plan"]["workers"][1]["env"]["RANK"], "1");
+    assert!(report["cause"].as_str().unwrap().starts_with("bad login *** ***\nrank 1 on "));
+    let attempts = report["attempts"].as_array().unwrap();
+    assert_eq!(attempts.iter().map(|attempt| &attempt["status"]).collect::<Vec<_>>(), [3, 4]);
+    assert_eq!(attempts[0]["failure"]["lines"], json!(["bad login *** ***"]));
+    let workers = json!([
+        {"rank": 0, "local_rank": 0, "device": null, "state": "stopped", "status": 143, "signal": "SIGTERM"},
+        {"rank": 1, "local_rank": 1, "device": null, "state": "failed", "status": 4, "signal": null},
+    ]);
+    assert_eq!(attempts[1]["workers"], workers);
+    let seconds = |value: &serde_json::Value| value["duration_seconds"].as_f64().unwrap();
+    assert!(attempts.iter().map(seconds).sum::<f64>() < seconds(&report));
+    assert!(attempts[0]["started_at"].as_f64() < attempts[1]["started_at"].as_f64());
+    assert!(!rig.read("out/r").contains("hunter22") && !rig.read("out/r").contains("hf_abcdef"));
+}
+
+#[test]
+fn every_ending_is_reported() {
+    for (flags, script, signal, ending, status) in [
+        ("", ":", None, "succeeded", 0),
+        ("", "exit 9", None, "failed", 9),
+        ("--timeout 0.1", "idle", None, "timed_out", 124),
+        ("--hang-timeout 0.1", "idle", None, "hung", 124),
+        ("--framework none-such", ":", None, "aborted", 125),
+        ("", "ready; idle", Some(Signal::TERM), "stopped", 143),
+        ("", "ready; idle", Some(Signal::KILL), "stopped", 137),
+    ] {
+        let rig = Rig::new();
+        let job = rig.start(&format!("--report r {flags}"), script);
+        if let Some(signal) = signal {
+            rig.wait_until_ready(1);
+            job.signal(signal);
+        }
+        job.finish();
+        let report = rig.json("r");
+        assert_eq!((&report["ending"], &report["status"]), (&json!(ending), &json!(status)));
+        assert_eq!(report["cause"].is_null(), status == 0);
+    }
+}
+
+#[test]
+fn a_report_replaces_the_old_file_whole_and_keeps_a_link_to_it() {
+    let rig = Rig::new();
+    rig.touch("old");
+    symlink("old", rig.path("link")).unwrap();
+    let inode = || fs::metadata(rig.path("old")).unwrap().ino();
+    let before = inode();
+    assert_eq!(rig.run("--report link", ":"), 0);
+    assert_ne!(inode(), before);
+    assert_eq!(rig.json("old")["status"], 0);
+
+    assert_eq!(rig.run("--report /dev/stdout", ":"), 0);
+    assert_eq!(rig.json("stdout")["status"], 0);
+}
+
+#[test]
+fn a_place_that_cannot_be_written_is_refused_before_any_worker_starts() {
+    for (flag, path) in [("--report", "tmp"), ("--report", "stdout/r"), ("--log-dir", "stdout")] {
+        let rig = Rig::new();
+        assert_eq!(rig.run(&format!("{flag} {path}"), "ready"), 125);
+        assert_eq!(rig.read("stderr").matches(&format!("error: {flag}: ")).count(), 1);
+        assert!(!rig.has("ready.0"));
+    }
+}
