@@ -1,0 +1,130 @@
+//! What torch_xla needs under either of its runtimes, PJRT and XRT.
+
+use muster_sdk::{
+    CommandKind, Effects, EnvChange, File, Layout, Refusal, Request, Slot, Step, excerpt,
+};
+
+/// The `precision` and `debug` settings.
+pub struct Tuning<'a> {
+    bf16: Option<bool>,
+    debug: bool,
+    log_directory: Option<&'a str>,
+}
+
+impl<'a> Tuning<'a> {
+    /// Reads the settings, or refuses a value that they cannot have.
+    pub fn read(request: &'a Request) -> Result<Self, Refusal> {
+        let bf16 = request.setting("precision").map(|text| match text {
+            "bf16" => Ok(true),
+            "fp32" => Ok(false),
+            _ => Err(Refusal::new(
+                "--set precision",
+                format!("{} is not a precision that torch_xla can be switched to", excerpt(text)),
+                "Use bf16 or fp32.",
+            )),
+        });
+        let log_directory = request.option("log-dir");
+        Ok(Self { bf16: bf16.transpose()?, debug: request.switch("debug")?, log_directory })
+    }
+
+    /// One worker's variables. They are not shared ones, so that set-up steps go without.
+    pub fn variables(&self, slot: &Slot) -> Vec<EnvChange> {
+        let mut env = Vec::from_iter(self.bf16.map(|bf16| match bf16 {
+            true => EnvChange::set("XLA_USE_BF16", 1, "--set precision=bf16"),
+            false => EnvChange::unset("XLA_USE_BF16", "--set precision=fp32"),
+        }));
+        if self.debug {
+            let reason = "--set debug=true";
+            env.push(EnvChange::set("PT_XLA_DEBUG", 1, reason));
+            // torch_xla tells the files apart only by local ordinal, and only when it replicates.
+            env.extend(self.log_directory.map(|directory| {
+                let path = format!("{directory}/xla-metrics-{}.txt", slot.rank);
+                EnvChange::set("XLA_METRICS_FILE", path, reason)
+            }));
+        }
+        env
+    }
+
+    /// Makes the directory of the metrics files, or says why there will be none.
+    pub fn prepare(&self, effects: &mut Effects) {
+        match self.log_directory {
+            _ if !self.debug => {}
+            Some(directory) => effects.files.push(File::directory(directory)),
+            None => effects.notes.push("Add --log-dir DIR to keep torch_xla's metrics too.".into()),
+        }
+    }
+}
+
+/// Looks for the package where the script would, without the seconds that an import takes.
+const FIND_PACKAGE: &str = "import importlib.util, os, sys; \
+    sys.path[:0] = [os.path.dirname(os.path.realpath(script)) for script in sys.argv[1:]]; \
+    sys.exit(importlib.util.find_spec('torch_xla') is None)";
+
+/// A step that fails if the workers' Python lacks torch_xla.
+///
+/// There is none for a program such as a shell script, which may choose a Python of its own.
+pub fn installation_check(request: &Request) -> Option<Step> {
+    let (python, script) = match &request.command {
+        None => (&request.python, None),
+        Some(command) => match command.kind {
+            CommandKind::Script => (&request.python, Some(&command.target)),
+            CommandKind::Module => (&request.python, None),
+            CommandKind::Program if is_python(&command.target) => (&command.target, None),
+            CommandKind::Program => return None,
+        },
+    };
+    Some(Step::new(
+        "Looking for torch_xla",
+        [python, "-c", FIND_PACKAGE].into_iter().chain(script.map(String::as_str)),
+        format!(
+            "torch_xla is not installed for {python}. Install it, name another interpreter with \
+             --python, or choose another --framework."
+        ),
+    ))
+}
+
+fn is_python(program: &str) -> bool {
+    let version = program.rsplit('/').next().and_then(|name| name.strip_prefix("python"));
+    version.is_some_and(|version| version.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
+}
+
+/// Refuses a count of workers that is neither one nor `all`, or not one when a chip was chosen.
+pub fn require_one_or_all(layout: &Layout, all: u32, chip: Option<u32>) -> Result<(), Refusal> {
+    let count = layout.local_world_size;
+    let (cause, remedy) = match chip {
+        _ if count == 1 => return Ok(()),
+        None if count == all => return Ok(()),
+        Some(chip) => (
+            format!("{count} workers cannot share chip {chip}"),
+            "Start 1, or drop --set tpu.chip.".into(),
+        ),
+        None if all == 1 => {
+            (format!("{count} workers cannot share this host's one device"), "Start 1.".into())
+        }
+        None => (
+            format!("torch_xla runs on one of this host's devices or on all, not on {count}"),
+            format!("Start 1 or {all}."),
+        ),
+    };
+    Err(Refusal::new("--nproc-per-node", cause, remedy))
+}
+
+/// Refuses a job whose nodes differ. torch_xla works out every rank from this node's count.
+pub fn require_alike_nodes(layout: &Layout) -> Result<(), Refusal> {
+    layout.imbalance.as_ref().map_or(Ok(()), |difference| {
+        let cause = format!("torch_xla needs the same number on every node, but {difference}");
+        Err(Refusal::new("--nproc-per-node", cause, "Give every node the same count."))
+    })
+}
+
+/// Lines for the start-up log: the cores in use, of which each worker drives `cores`, and the
+/// workers' ordinals.
+pub fn roster(layout: &Layout, device: &str, cores: u32) -> Vec<String> {
+    let (here, in_all) = (layout.local_world_size * cores, layout.world_size * cores);
+    let ordinals = layout.slots.iter().map(|Slot { rank, local_rank, .. }| {
+        format!("Worker {rank}: local ordinal {local_rank}, global ordinal {rank}")
+    });
+    let plural = if here == 1 { "" } else { "s" };
+    let count = format!("Using {here} {device} core{plural} on this host, {in_all} in the job");
+    [count].into_iter().chain(ordinals).collect()
+}
