@@ -84,7 +84,7 @@ fn missing_host_bounds_come_from_the_topology_or_the_type() {
     assert_eq!(host_bounds(&gke(4, &format!("{PAIR} TPU_TOPOLOGY=2x4"))), [1, 2, 1]);
     assert_eq!(host_bounds(&gke(4, &format!("{PAIR} TPU_ACCELERATOR_TYPE=v4-16"))), [1, 1, 2]);
     assert_eq!(host_bounds(&gke(4, "TPU_ACCELERATOR_TYPE=v6e-8 TPU_TOPOLOGY=2x4")), [1, 1, 1]);
-    assert_eq!(host_bounds(&gke(4, &format!("{PAIR} TPU_ACCELERATOR_TYPE=v5p-16"))), []);
+    assert!(host_bounds(&gke(4, &format!("{PAIR} TPU_ACCELERATOR_TYPE=v5p-16"))).is_empty());
 }
 
 #[test]
