@@ -35,7 +35,11 @@ impl Framework for Xrt {
         };
         Ok(Preferences {
             isolate_devices: kind == Kind::Gpu,
-            needs_peers: kind != Kind::Tpu,
+            needs_peers: match kind {
+                Kind::Tpu => false,
+                Kind::Gpu => tpu::value(node, "XRT_WORKERS").is_none(),
+                Kind::Cpu => true,
+            },
             // One for the mesh service and one for torch.distributed.
             spare_ports: 2,
             ..base
