@@ -6,10 +6,10 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::{env, thread};
 
-use muster_runtime::devices::{self, Devices};
+use muster_runtime::devices::{self, DeviceKind, DeviceRoot, Devices};
 use rustix::fs::OFlags;
 
-use super::{Lookup, Surroundings, Variables, matching, normalise};
+use super::{Lookup, Surroundings, Variables, matching, metadata, normalise};
 use crate::contract::Pairs;
 use crate::{limits, text};
 
@@ -82,8 +82,13 @@ impl Surroundings for Live {
         Ok(Some(names))
     }
 
-    fn metadata(&self, _key: &str) -> Lookup<String> {
-        Err("this machine has no metadata service that muster knows".into())
+    fn metadata(&self, key: &str) -> Lookup<String> {
+        // Off Google Cloud the default address belongs to nobody, or to someone else.
+        if self.devices()?.kind != DeviceKind::Tpu {
+            return Err("muster asks the metadata service only on a machine with TPU chips".into());
+        }
+        let made_up = DeviceRoot::from_env().is_substituted();
+        metadata::Client::locate(|name| self.variable(name), made_up)?.get(key)
     }
 
     fn hostname(&self) -> String {

@@ -79,8 +79,8 @@ impl Hardware {
 
     /// The devices of the whole node, of which a member that shares it may see only its own.
     pub fn devices_of_node(&self, layout: &Layout) -> u32 {
-        let isolated = layout.slots.iter().any(|slot| slot.isolated);
-        if isolated && self.kind == Kind::Gpu { layout.local_world_size } else { self.devices }
+        let shared = layout.topology.position().is_some_and(|member| member.local_count > 1);
+        if shared && self.kind == Kind::Gpu { layout.local_world_size } else { self.devices }
     }
 }
 
