@@ -36,7 +36,7 @@ impl<'a> Tuning<'a> {
         if self.debug {
             let reason = "--set debug=true";
             env.push(EnvChange::set("PT_XLA_DEBUG", 1, reason));
-            // torch_xla tells the files apart only by local ordinal, and only when it replicates.
+            // Hosts may share the directory, and torch_xla tells files apart by local ordinal only.
             env.extend(self.log_directory.map(|directory| {
                 let path = format!("{directory}/xla-metrics-{}.txt", slot.rank);
                 EnvChange::set("XLA_METRICS_FILE", path, reason)
@@ -118,13 +118,52 @@ pub fn require_alike_nodes(layout: &Layout) -> Result<(), Refusal> {
 }
 
 /// Lines for the start-up log: the cores in use, of which each worker drives `cores`, and the
-/// workers' ordinals.
+/// workers' ordinals, which torch_xla counts in cores.
 pub fn roster(layout: &Layout, device: &str, cores: u32) -> Vec<String> {
     let (here, in_all) = (layout.local_world_size * cores, layout.world_size * cores);
-    let ordinals = layout.slots.iter().map(|Slot { rank, local_rank, .. }| {
-        format!("Worker {rank}: local ordinal {local_rank}, global ordinal {rank}")
-    });
+    let unit =
+        if matches!(device, "GPU" | "CUDA") { "GPU".into() } else { format!("{device} core") };
     let plural = if here == 1 { "" } else { "s" };
-    let count = format!("Using {here} {device} core{plural} on this host, {in_all} in the job");
-    [count].into_iter().chain(ordinals).collect()
+    let count = format!("Using {here} {unit}{plural} on this host, {in_all} in the job");
+    let ordinals = |worker: u32| match cores {
+        1 => format!("ordinal {worker}"),
+        _ => format!("ordinals {} to {}", worker * cores, (worker + 1) * cores - 1),
+    };
+    let workers = layout.slots.iter().map(|&Slot { rank, local_rank, .. }| {
+        format!("Worker {rank}: local {}, global {}", ordinals(local_rank), ordinals(rank))
+    });
+    [count].into_iter().chain(workers).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_sdk::testing::layout;
+    use muster_sdk::{Command, Endpoint, Topology};
+
+    use super::*;
+
+    #[test]
+    fn ordinals_count_cores_not_workers() {
+        let second_host = Topology::of_hosts("test", ["a", "b"].map(Endpoint::host), 1);
+        let lines = roster(&layout(second_host, 4), "TPU", 2);
+        assert_eq!(lines[0], "Using 8 TPU cores on this host, 16 in the job");
+        assert_eq!(lines[2], "Worker 5: local ordinals 2 to 3, global ordinals 10 to 11");
+    }
+
+    #[test]
+    fn a_program_is_checked_only_if_it_is_python_itself() {
+        let checked = |program| {
+            let command = Some(Command::new(CommandKind::Program, program, Vec::new()));
+            installation_check(&Request { command, ..Request::default() })
+        };
+        assert_eq!(checked("/venv/bin/python3.11").unwrap().argv[0], "/venv/bin/python3.11");
+        assert_eq!(checked("./python-wrapper.sh"), None);
+    }
+
+    #[test]
+    fn nodes_that_differ_are_refused() {
+        let imbalance = Some("b starts 1".into());
+        let layout = Layout { imbalance, ..layout(Topology::alone("test", "a"), 4) };
+        assert!(require_alike_nodes(&layout).unwrap_err().cause.ends_with("b starts 1"));
+    }
 }

@@ -1,0 +1,33 @@
+"""The xla framework with real torch_xla, on the CPU."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import other_python
+
+XLA_SUM = Path(__file__).parent / "tpu" / "xla_sum.py"
+
+
+def test_two_workers_know_their_ordinals_and_reduce_over_gloo(muster, tmp_path):
+    run = muster(
+        *("run", "--framework", "xla", "-n", 2, "--python", other_python("xla")),
+        *("--set", "precision=bf16", "--set", "debug=true", "--log-dir", tmp_path, XLA_SUM),
+        env={"PJRT_LOCAL_PROCESS_RANK": "7", "PJRT_LOCAL_PROCESS_COUNT": "8"},
+    ).exited(0)
+    assert run.results == [
+        {"rank": n, "index": n, "local_ordinal": n, "local_count": 2, "sum": 3, "rounded": 256}
+        for n in range(2)
+    ]
+    assert "local ordinal 1, global ordinal 1" in run.stderr
+    assert "Compilation Cause" in run.stdout + run.stderr
+    assert "CompileTime" in (tmp_path / "xla-metrics-0.txt").read_text()
+
+
+@pytest.mark.parametrize("framework", ["xla", "xrt"])
+@pytest.mark.parametrize("command", [["train.py"], ["-m", "train"], [sys.executable, "train.py"]])
+def test_nothing_starts_without_torch_xla(muster, tmp_path, framework, command):
+    (tmp_path / "train.py").write_text("print('started')")
+    run = muster("run", "--framework", framework, *command, cwd=tmp_path).exited(125)
+    assert "torch_xla is not installed" in run.stderr
+    assert run.stdout == ""
