@@ -8,7 +8,7 @@ use muster_sdk::{
     parse_number,
 };
 
-use crate::description::{Description, Fact};
+use crate::description::{Description, Fact, Hosts};
 use crate::model::Model;
 use crate::{Bounds, Generation, Source, chosen_chip, local_devices, one_chip_variables, slice};
 
@@ -41,7 +41,10 @@ pub fn detect(
         }
         Err(refusal) => return Err(refusal),
     };
-    answer.effects.env.extend(chip.into_iter().flat_map(one_chip_variables));
+    if let Some(chip) = chip {
+        answer.effects.env.extend(one_chip_variables(chip));
+        answer.suggest("nproc-per-node", 1);
+    }
     // A pinned address is that of the whole slice's coordinator.
     if request.option("framework") == Some("jax") && !wants_one_host {
         answer.topology.coordinator = jax_coordinator(node, &answer.topology)?;
@@ -75,14 +78,23 @@ fn whole_job(said: &Description, mut slice: Accelerator) -> Result<Answer, Refus
     }
     let flags = [(FROM_VARIABLES, said.source == Source::Variables), (BARE_ENDPOINTS, hosts.bare)];
     slice.extra.extend(flags.iter().filter(|(_, on)| *on).map(|(key, _)| flag(key)));
+    let warnings = [repeated_host(hosts), missing_chips(said, &slice)];
     let mut answer = Answer::new(Topology { accelerator: Some(slice), ..topology });
-    let mut seen = BTreeSet::new();
-    if let Some(host) = hosts.names.iter().find(|host| !seen.insert(*host)) {
-        let location = &hosts.location;
-        let warning = format!("{location} lists {host} twice. On real hardware the job will hang.");
-        answer.effects.warnings.push(warning);
-    }
+    answer.effects.warnings.extend(warnings.into_iter().flatten());
     Ok(answer)
+}
+
+fn repeated_host(hosts: &Hosts) -> Option<String> {
+    let mut seen = BTreeSet::new();
+    let host = hosts.names.iter().find(|host| !seen.insert(*host))?;
+    Some(format!("{} lists {host} twice. On real hardware the job will hang.", hosts.location))
+}
+
+/// A container may hold part of a host on purpose, so this is no refusal.
+fn missing_chips(said: &Description, slice: &Accelerator) -> Option<String> {
+    let model = Model::parse(&said.model.as_ref()?.text)?;
+    let (named, found) = (model.chips(), slice.chips * slice.slice_hosts.len() as u32);
+    (found < named).then(|| format!("A {model} has {named} chips, but this job found {found}."))
 }
 
 fn flag(key: &str) -> (String, String) {

@@ -60,9 +60,9 @@ impl Model {
         Self { size: chips * generation.size_per_chip(), generation }
     }
 
-    /// How many hosts a slice of this type has, if each has `chips` chips.
-    pub fn hosts(&self, chips: u32) -> u32 {
-        (self.size / self.generation.size_per_chip()).div_ceil(chips)
+    /// The chips of a whole slice of this type.
+    pub fn chips(&self) -> u32 {
+        self.size / self.generation.size_per_chip()
     }
 
     /// Whether the type is sold as a single host, of whose chips a container may hold only some.

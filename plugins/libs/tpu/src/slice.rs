@@ -139,7 +139,7 @@ fn host_bounds(
         return Ok(Some(bounds));
     }
     if let Some((fact, model)) = said.model.as_ref().zip(model) {
-        let needed = model.hosts(chips.size() as u32).into();
+        let needed = u64::from(model.chips()).div_ceil(chips.size());
         if needed != listed {
             return Err(wrong_count(&said.hosts, fact, needed));
         }

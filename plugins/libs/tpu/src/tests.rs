@@ -164,3 +164,13 @@ fn a_host_listed_twice_is_pointed_out() {
     let answer = ask(&gke(4, "TPU_WORKER_HOSTNAMES=a,a TPU_WORKER_ID=0"), &[]).unwrap();
     assert!(answer.effects.warnings[0].contains("a twice"));
 }
+
+#[test]
+fn a_lone_host_runs_on_the_chips_that_it_has_and_says_if_they_are_few() {
+    let warnings = |variables| ask(&gke(1, variables), &[]).unwrap().effects.warnings;
+    assert!(warnings("TPU_ACCELERATOR_TYPE=v5e-1 TPU_CHIPS_PER_HOST_BOUNDS=2,2,1").is_empty());
+    assert_eq!(
+        warnings("TPU_ACCELERATOR_TYPE=v4-8"),
+        ["A v4-8 has 4 chips, but this job found 1."]
+    );
+}
