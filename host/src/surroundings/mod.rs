@@ -1,6 +1,7 @@
 //! Everything that planning knows about the node, from the live machine or from a snapshot.
 
 mod live;
+mod metadata;
 mod recorder;
 mod snapshot;
 
