@@ -65,7 +65,11 @@ fn gpu_count(node: &dyn Surroundings) -> Result<u32, Refusal> {
 
 /// The spawner imports the script's file and calls its `_mp_fn`.
 fn require_script(command: &Command) -> Result<(), Refusal> {
-    let target = excerpt(&command.target);
+    // An interpreter's name says little without its script's.
+    let target = match command.arguments.first().filter(|word| !word.starts_with('-')) {
+        Some(script) => excerpt(&format!("{} {script}", command.target)),
+        None => excerpt(&command.target),
+    };
     let (cause, remedy) = match command.kind {
         CommandKind::Script => return Ok(()),
         CommandKind::Module => (
@@ -149,7 +153,7 @@ fn installation_checks(python: &str) -> Vec<Step> {
         check(
             SPAWNER,
             format!(
-                "The installed torch_xla has no {SPAWNER}, which only AWS's build provides. \
+                "the installed torch_xla has no {SPAWNER}, which only AWS's build provides. \
                  Use a Training Compiler image, or --framework xla with an open-source build."
             ),
         ),

@@ -49,6 +49,10 @@ impl Code {
             return present(CommandKind::Script, program.into(), install);
         }
         let path = format!("./{program}");
+        if lacks_interpreter_line(node, &format!("{directory}/{program}")) {
+            let command = Command::new(CommandKind::Program, "/bin/sh", vec![path]);
+            return Ok(Self::Present { command, set_up: None });
+        }
         present(CommandKind::Program, path.clone(), Some(make_executable(&path)))
     }
 }
@@ -80,6 +84,12 @@ fn is_plain_relative_path(path: &str) -> bool {
         && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
+/// The toolkit starts scripts from a shell, which runs such a one itself. The kernel would not.
+fn lacks_interpreter_line(node: &dyn Surroundings, path: &str) -> bool {
+    path.ends_with(".sh")
+        && matches!(node.read_file(path), Ok(Some(text)) if !text.starts_with("#!"))
+}
+
 fn stage(python: &str, job: &Job) -> Result<Step, Refusal> {
     let (source, directory) = (job.submit_directory(), job.code_directory());
     if source.trim_end_matches('/') == directory {
@@ -91,7 +101,7 @@ fn stage(python: &str, job: &Job) -> Result<Step, Refusal> {
         format!("Fetching the code from {source}"),
         [python, "-c", include_str!("steps/stage.py"), &source, &directory, &job.region],
         format!(
-            "The code could not be fetched from {source}. Check {SUBMIT_DIRECTORY}, and that the \
+            "the code could not be fetched from {source}. Check {SUBMIT_DIRECTORY}, and that the \
              job's role may read it."
         ),
     ))
@@ -114,6 +124,6 @@ fn make_executable(path: &str) -> Step {
     Step::new(
         format!("Making {path} executable"),
         ["/bin/sh", "-c", r#"test -x "$1" || chmod +x "$1""#, "sh", path],
-        format!("The entry point {path} could not be made executable. Check its name and owner."),
+        format!("the entry point {path} could not be made executable. Check its name and owner."),
     )
 }

@@ -35,17 +35,17 @@ impl<'a> Launch<'a> {
             reject_neuron_precompilation(node)?;
         }
         let chosen = request.option("framework").or(suggested);
-        let wants_workers = request.option("nproc-per-node").is_some_and(|count| count != "1");
-        let asked = chosen.is_some() || request.command.is_some() || wants_workers;
-        if asked && distribution.node_rank.is_some() {
-            let framework = chosen.unwrap_or("torch");
-            let workers = if framework == "torch" { torch_workers(job)? } else { None };
-            return Ok(Self { framework, workers, is_distributed: true });
-        }
-        // A script with several devices to itself uses them all, unless it sees LOCAL_RANK.
-        let drives_devices = job.devices.count > 1 && !wants_workers;
-        let framework = chosen.unwrap_or(if drives_devices { "none" } else { "torch" });
-        Ok(Self { framework, workers: Some(1), is_distributed: false })
+        let wants_ranks = request.command.is_some()
+            || request.option("nproc-per-node").is_some_and(|count| count != "1");
+        let fallback = if wants_ranks || !manages_devices(job) { "torch" } else { "none" };
+        let framework = chosen.unwrap_or(fallback);
+        let is_distributed = (chosen.is_some() || wants_ranks) && distribution.node_rank.is_some();
+        let workers = match framework {
+            _ if !is_distributed => Some(1),
+            "torch" => torch_workers(job)?,
+            _ => None,
+        };
+        Ok(Self { framework, workers, is_distributed })
     }
 
     pub fn uses_xrt(&self) -> bool {
@@ -63,6 +63,12 @@ impl<'a> Launch<'a> {
         }
         topology
     }
+}
+
+/// Whether the script may be one that picks its own devices and strategy, which libraries stop
+/// doing when they see LOCAL_RANK. All hosts must agree, and other groups' devices are unknown.
+fn manages_devices(job: &Job) -> bool {
+    job.devices.count > 0 || job.resources.groups.len() > 1
 }
 
 fn torch_workers(job: &Job) -> Result<Option<u32>, Refusal> {

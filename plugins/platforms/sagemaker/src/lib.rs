@@ -17,7 +17,6 @@ mod variables;
 
 use muster_sdk::{
     Absence, Answer, Detection, Effects, EnvChange, Platform, Refusal, Request, Surroundings,
-    lookup,
 };
 
 use crate::base::{BASE_VARIABLE, Base};
@@ -53,8 +52,7 @@ fn detect(node: &dyn Surroundings, request: &Request, base: &Base) -> Result<Det
     let job = Job::read(node, request, base, resources)?;
     let mut answer = answer(node, request, &job)?;
 
-    let needs_command = lookup(&request.extra, "needs-command").is_some();
-    if request.command.is_some() || (job.program.is_none() && !needs_command) {
+    if request.command.is_some() || (job.program.is_none() && !request.needs_command) {
         return Ok(answer.into());
     }
     Ok(match Code::find(node, &request.python, &job)? {
@@ -120,8 +118,12 @@ fn warnings(node: &dyn Surroundings, job: &Job, distribution: &Distribution) -> 
             hyperparameters::S3_OUTPUT
         ));
     }
-    if job.parent != Parent::Service && node.variable("LOCAL_RANK").is_some() {
-        let switch = distribution.runner.map_or("ModelTrainer's `distributed`", Runner::switch);
+    let outer_switch = match job.parent {
+        Parent::Service => None,
+        Parent::Toolkit => distribution.runner.map(Runner::switch),
+        Parent::ModelTrainer => Some("ModelTrainer's `distributed`"),
+    };
+    if let Some(switch) = outer_switch.filter(|_| node.variable("LOCAL_RANK").is_some()) {
         warnings.push(format!(
             "LOCAL_RANK is set, so another launcher seems to have started muster once for each \
              GPU. Turn off {switch}."

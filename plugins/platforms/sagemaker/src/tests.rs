@@ -1,7 +1,7 @@
 //! What conformance cases cannot show: options, steps, files, notes and the wording of refusals.
 
 use muster_sdk::testing::{Snapshot, value_of};
-use muster_sdk::{Command, CommandKind, DeviceKind, Moment};
+use muster_sdk::{Command, CommandKind, DeviceKind, Moment, lookup};
 
 use super::*;
 
@@ -19,11 +19,11 @@ fn node(hyperparameters: &str) -> Snapshot {
 
 fn with_code(program: &str, files: &[&str]) -> Snapshot {
     let node = node(&format!(r#""sagemaker_program": "{program}""#));
-    files.iter().fold(node, |node, name| node.with_file(&format!("/opt/ml/code/{name}"), ""))
+    files.iter().fold(node, |node, name| node.with_file(&format!("/opt/ml/code/{name}"), "#!"))
 }
 
 fn train() -> Request {
-    Request { extra: vec![("needs-command".into(), "true".into())], ..Request::default() }
+    Request { needs_command: true, ..Request::default() }
 }
 
 fn run() -> Request {
@@ -186,7 +186,9 @@ fn success_is_for_the_outermost_launcher_to_report() {
 #[test]
 fn what_may_surprise_is_warned_of() {
     let bare = Snapshot::new("a").with_file(RESOURCES, r#"{"current_host": "a", "hosts": ["a"]}"#);
-    let nested = node("").with_variable("SM_USER_ARGS", "[]").with_variable("LOCAL_RANK", "0");
+    let nested = node(r#""sagemaker_torch_distributed_enabled": "true""#)
+        .with_variable("SM_USER_ARGS", "[]")
+        .with_variable("LOCAL_RANK", "0");
     for (node, words) in [
         (bare, "hyperparameters.json is missing"),
         (nested, "once for each GPU"),

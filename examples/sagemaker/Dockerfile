@@ -1,0 +1,16 @@
+# A SageMaker training image. Build it from the root of muster's repository:
+#
+#   docker build --file examples/sagemaker/Dockerfile --tag muster-sagemaker .
+
+# The builder's glibc must be no newer than the final image's.
+FROM rust:1.96-bookworm AS build
+COPY . /src
+RUN cargo install --locked --path /src/host --root /usr/local
+
+FROM python:3.11-slim-bookworm
+# boto3 fetches the job's code from S3.
+RUN pip install --no-cache-dir torch numpy boto3
+COPY --from=build /usr/local/bin/muster /usr/local/bin/muster
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# SageMaker adds the one argument `train`.
+ENTRYPOINT ["muster"]
