@@ -1,6 +1,7 @@
 //! The command line.
 
 mod capture;
+mod doctor;
 mod plan;
 mod run;
 
@@ -45,6 +46,8 @@ enum Action {
     Plan(plan::PlanArgs),
     /// Save this node's surroundings, to replay with `plan --snapshot`
     Capture(capture::CaptureArgs),
+    /// Check whether this node is fit to train
+    Doctor(doctor::DoctorArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -59,6 +62,7 @@ pub fn main() -> ExitCode {
         Action::Train(arguments) => arguments.execute(),
         Action::Plan(arguments) => arguments.execute(),
         Action::Capture(arguments) => arguments.execute(),
+        Action::Doctor(arguments) => arguments.execute(),
     };
     result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");

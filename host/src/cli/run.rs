@@ -8,7 +8,6 @@ use muster_runtime::supervisor::Supervisor;
 
 use crate::launch::launch;
 use crate::options::{Choices, CommandWords};
-use crate::surroundings::Live;
 
 #[derive(clap::Args)]
 #[command(mut_arg("words", |words| words.required(true)))]
@@ -28,7 +27,7 @@ pub struct TrainArgs {
 impl RunArgs {
     pub fn execute(self) -> Result<ExitCode> {
         let supervisor = Supervisor::split().context("cannot start the supervising process")?;
-        let node = Rc::new(Live::new(self.choices.devices.assumed()));
+        let node = Rc::new(super::doctor::node_to_run_on(&self.choices));
         let mut planner = super::planner(node, self.choices, &self.words)?;
         planner.needs_command = planner.command.is_none();
         Ok(launch(supervisor, &planner).into())

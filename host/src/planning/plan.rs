@@ -56,7 +56,8 @@ impl Job<'_> {
         self.check_env_flags()?;
         let bindings = binding::bind(self, roster.first_rank)?;
         let layout = self.layout(roster, &bindings, site, attempt);
-        let launch = self.framework.plan(&self.planner.node, &self.request, layout)?;
+        let mut launch = self.framework.plan(&self.planner.node, &self.request, layout)?;
+        launch.effects.warnings.extend(binding::warnings(self, &bindings));
 
         let by_muster = [
             EnvChange::set("MUSTER_WORLD_SIZE", roster.world_size, "the workers of the whole job"),

@@ -10,7 +10,7 @@ use std::fmt::{self, Write};
 
 pub use explain::{explain_platforms, explain_variables};
 pub use json::PlanJson;
-use table::Table;
+pub use table::Table;
 
 use crate::contract::{Effects, Endpoint, File, Moment};
 use crate::planning::{Job, Plan};
