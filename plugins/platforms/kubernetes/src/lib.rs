@@ -1,0 +1,86 @@
+//! Kubernetes. A pod knows of its peers only through what its controller or manifest exports.
+//!
+//! Manifests mix these freely, as when an Indexed Job adds a count and an address of its own, so
+//! the size, the rank and the address are each looked for separately.
+
+mod address;
+mod numbering;
+#[cfg(test)]
+mod tests;
+mod volcano;
+
+use muster_sdk::{
+    Answer, Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology,
+};
+use scheduler::{Variable, coordinator, flags, hosts, near_miss};
+
+use crate::numbering::Numbering;
+use crate::volcano::Volcano;
+
+struct Kubernetes;
+
+muster_sdk::platform!(Kubernetes);
+
+impl Platform for Kubernetes {
+    fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
+        flags::heed(node, request, detect_group(node, request))
+    }
+}
+
+fn detect_group(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
+    let volcano = Volcano::read(node)?;
+    let Some(numbering) = Numbering::read(node, request, volcano.as_ref())? else {
+        return Ok(near_miss("nothing gives this pod a rank in a group", missing_size(node)));
+    };
+    let listed = volcano.as_ref().map_or(&[][..], |volcano| &volcano.hosts);
+    let coordinator = address::find(node, request, &numbering, listed.first())?;
+    let mut answer = Answer::new(topology(node, &numbering, coordinator, listed));
+    answer.topology.job_id = address::job_id(node, listed.first());
+    if numbering.source == numbering::JAX_SIZE {
+        answer.suggest("framework", "jax");
+    }
+    if let Some(workers) = workers_per_pod(node, request)? {
+        answer.suggest("nproc-per-node", workers);
+    }
+    Ok(answer.into())
+}
+
+/// `listed` are Volcano's hosts, which are the group's if they are numbered like it.
+fn topology(
+    node: &dyn Surroundings,
+    &Numbering { ref source, size, rank }: &Numbering,
+    coordinator: Option<Endpoint>,
+    listed: &[String],
+) -> Topology {
+    let Some(first) = &coordinator else { return Topology::alone(source, &node.hostname()) };
+    let same_order = source == volcano::SOURCE || hosts::find(listed, &first.host) == Some(0);
+    let nodes = match listed.len() == size as usize && same_order {
+        true => listed,
+        false => std::slice::from_ref(&first.host),
+    };
+    let nodes =
+        (0..).zip(nodes).map(|(rank, host)| Node::new(rank, Endpoint::host(host))).collect();
+    Topology { nodes, ..Topology::of_count(source, coordinator, size, rank) }
+}
+
+fn workers_per_pod(node: &dyn Surroundings, request: &Request) -> Result<Option<String>, Refusal> {
+    let workers = Variable::read(node, "PET_NPROC_PER_NODE");
+    let Some(workers) = workers.filter(|_| request.option("nproc-per-node").is_none()) else {
+        return Ok(None);
+    };
+    match (workers.value.as_str(), workers.value.parse::<u32>()) {
+        ("auto" | "gpu" | "cpu", _) | (_, Ok(1..)) => Ok(Some(workers.value)),
+        _ => Err(workers.refuse("is not a number of workers", "Use a number, auto, gpu or cpu.")),
+    }
+}
+
+/// An index alone marks independent pods, but with an address they were meant to meet.
+fn missing_size(node: &dyn Surroundings) -> Option<String> {
+    let index = Variable::first(node, numbering::ANY_RANK)?;
+    let address = coordinator::given_address(node, &Request::default())?;
+    Some(format!(
+        "This pod has {} and {}, but nothing says how many pods there are, so it runs alone. \
+         To make them one job, set PET_NNODES or pass --nnodes.",
+        index.name, address.name
+    ))
+}

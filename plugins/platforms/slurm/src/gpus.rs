@@ -1,0 +1,58 @@
+//! How Slurm shared out the GPUs.
+
+use muster_sdk::{Answer, DeviceKind, Place, Refusal, Request, Surroundings, Topology};
+use scheduler::Variable;
+
+/// Says whether the tasks of a shared node each see GPUs of their own, as under `--gpus-per-task`.
+pub fn describe(node: &dyn Surroundings, answer: &mut Answer) -> Result<(), Refusal> {
+    let Place::Member(position) = &mut answer.topology.place else { return Ok(()) };
+    let tasks = position.local_count;
+    let Some(on_node) = gpus_on_node(node).filter(|_| tasks > 1) else { return Ok(()) };
+    let visible = node.devices()?.count_of(DeviceKind::Cuda);
+    position.private_devices = (1..on_node).contains(&visible);
+
+    let takes_first_visible = visible < on_node || visible < tasks;
+    if takes_first_visible && visible.saturating_mul(tasks) > on_node {
+        answer.effects.warnings.push(format!(
+            "This node's {tasks} tasks have {on_node} GPUs and this one sees {visible}, so some \
+             will use the same GPU. Give srun --gpus-per-task=1, or --ntasks-per-node=1."
+        ));
+    }
+    Ok(())
+}
+
+/// `--gpus=5` may give two nodes four and one. Only the roll call can then get the ranks right.
+///
+/// For a step that has all the job's nodes.
+pub fn require_even_shares(
+    node: &dyn Surroundings,
+    request: &Request,
+    topology: &Topology,
+) -> Result<(), Refusal> {
+    let nodes = topology.member_count;
+    let fixed_workers = request.option("nproc-per-node").is_some_and(|n| n.parse::<u32>().is_ok());
+    let assumes_even = request.option("no-roll-call") == Some("true") && !fixed_workers;
+    if !assumes_even || nodes == 1 || topology.node_count != Some(nodes) {
+        return Ok(());
+    }
+    let (Some(asked), Some(here)) = (Variable::read(node, "SLURM_GPUS"), gpus_on_node(node)) else {
+        return Ok(());
+    };
+    match total(&asked.value) {
+        Some(total) if total != u64::from(here) * u64::from(nodes) => Err(asked.refuse(
+            &format!("is not {nodes} nodes times this node's {here} GPUs, so the nodes differ"),
+            "Drop --no-roll-call, or ask Slurm for --gpus-per-node.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn gpus_on_node(node: &dyn Surroundings) -> Option<u32> {
+    Variable::read(node, "SLURM_GPUS_ON_NODE")?.value.parse().ok()
+}
+
+/// Adds up a request such as `5` or `a100:4,v100:1`.
+fn total(request: &str) -> Option<u64> {
+    let count = |entry: &str| entry.rsplit(':').next()?.parse::<u32>().ok().map(u64::from);
+    request.split(',').map(count).sum()
+}
