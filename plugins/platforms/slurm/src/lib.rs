@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use muster_sdk::{Answer, Detection, EnvChange, Platform, Refusal, Request, Surroundings, excerpt};
+use muster_sdk::{Answer, Detection, EnvChange, Platform, Refusal, Request, Surroundings};
 use scheduler::allocation::{Scheduler, slurm_hosts};
 use scheduler::{Variable, coordinator, flags, near_miss};
 
@@ -20,6 +20,11 @@ muster_sdk::platform!(Slurm);
 
 /// Higher ids mark the steps that Slurm makes for itself, such as salloc's interactive shell.
 const LAST_ORDINARY_STEP: u32 = 0xffff_fff0;
+
+/// For the roll call to show if members never arrive. Neither situation can be told from a step.
+const MISSING_HINT: &str = "If muster was typed into `srun --pty bash`, or started by a batch \
+    script that was submitted from inside another step, nothing starts the other tasks. \
+    Use `srun muster run ...`, or pass --nnodes 1.";
 
 impl Platform for Slurm {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
@@ -85,9 +90,10 @@ fn no_step(node: &dyn Surroundings, reason: &str) -> Detection {
 }
 
 fn advise(node: &dyn Surroundings, request: &Request, step: &Step, answer: &mut Answer) {
+    answer.topology.extra.push(("missing-hint".into(), MISSING_HINT.into()));
     let effects = &mut answer.effects;
     if let Some(count) = Variable::read(node, "SLURM_RESTART_COUNT") {
-        let count = excerpt(&count.value);
+        let count = count.value;
         effects.notes.push(format!("Slurm requeued this job: SLURM_RESTART_COUNT is {count}."));
     }
     if request.option("nnodes") == Some("1") {
