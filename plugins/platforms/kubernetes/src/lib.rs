@@ -23,7 +23,7 @@ muster_sdk::platform!(Kubernetes);
 
 impl Platform for Kubernetes {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        flags::heed(node, request, detect_group(node, request))
+        Ok(flags::heed(request, detect_group(node, request)?))
     }
 }
 

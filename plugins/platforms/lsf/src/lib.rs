@@ -10,7 +10,7 @@ muster_sdk::platform!(Lsf);
 
 impl Platform for Lsf {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        flags::heed(node, request, detect_task(node, request))
+        Ok(flags::heed(request, detect_task(node, request)?))
     }
 }
 

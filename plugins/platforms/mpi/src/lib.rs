@@ -14,7 +14,7 @@ muster_sdk::platform!(Mpi);
 
 impl Platform for Mpi {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        flags::heed(node, request, detect_rank(node, request))
+        Ok(flags::heed(request, detect_rank(node, request)?))
     }
 }
 

@@ -13,7 +13,7 @@ const JOB_SCRIPT: &str = "1";
 
 impl Platform for Pbs {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        flags::heed(node, request, detect_task(node, request))
+        Ok(flags::heed(request, detect_task(node, request)?))
     }
 }
 

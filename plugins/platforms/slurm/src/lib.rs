@@ -28,7 +28,7 @@ const MISSING_HINT: &str = "If muster was typed into `srun --pty bash`, or start
 
 impl Platform for Slurm {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        flags::heed(node, request, detect_step(node, request))
+        Ok(flags::heed(request, detect_step(node, request)?))
     }
 }
 
