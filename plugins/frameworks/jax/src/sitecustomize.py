@@ -28,6 +28,8 @@ def _with_defaults(real: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(real)
     def initialize(*args: object, **kwargs: object) -> object:
         given = dict(signature.bind(*args, **kwargs).arguments)
+        if "JAX_NUM_PROCESSES" not in os.environ or "JAX_PROCESS_ID" not in os.environ:
+            return real(**given)
         defaults = {
             "num_processes": int(os.environ["JAX_NUM_PROCESSES"]),
             "process_id": int(os.environ["JAX_PROCESS_ID"]),
@@ -41,6 +43,10 @@ def _with_defaults(real: Callable[..., object]) -> Callable[..., object]:
     return initialize
 
 
+def _wrap(module: ModuleType) -> None:
+    vars(module)["initialize"] = _with_defaults(module.initialize)
+
+
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -52,7 +58,7 @@ class _Finder:
 
         def load_then_wrap(module: ModuleType) -> None:
             load(module)
-            vars(module)["initialize"] = _with_defaults(module.initialize)
+            _wrap(module)
 
         vars(spec.loader)["exec_module"] = load_then_wrap
         return spec
@@ -70,6 +76,9 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module_from_spec(spec))
 
 
-if "JAX_NUM_PROCESSES" in os.environ and "JAX_PROCESS_ID" in os.environ:
+# A fork server has no JAX_PROCESS_ID, which only its forks get. A forked notebook runs this late.
+if "JAX_NUM_PROCESSES" in os.environ:
     sys.meta_path.insert(0, _Finder())
+    if "jax.distributed" in sys.modules:
+        _wrap(sys.modules["jax.distributed"])
 _run_hidden_sitecustomize()

@@ -1,0 +1,161 @@
+"""Forks a worker whenever the supervisor asks.
+
+The supervisor first learns the server's process id, on the control socket. It then asks for each
+worker by sending three descriptors: a channel, and the worker's stdout and stderr. The worker
+reads its order from the channel, and answers with its process id or with why it cannot start.
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+from importlib import import_module
+
+from . import hazards, program, renew
+
+try:
+    from ctypes import CDLL, c_ulong
+
+    _prctl = CDLL(None).prctl
+except ImportError:
+    _prctl = None  # type: ignore[assignment]
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Order:
+    """What one worker is to be: fields that each begin with a letter and end in a NUL."""
+
+    def __init__(self, message: bytes) -> None:
+        fields = [os.fsdecode(field) for field in message.split(b"\0")[:-1]]
+
+        def values(letter: str) -> list[str]:
+            return [field[1:] for field in fields if field[0] == letter]
+
+        self.interpreter = values("i")
+        self.program = values("p")
+        self.set = dict(assignment.split("=", 1) for assignment in values("s"))
+        self.unset = values("u")
+        self.directory = "".join(values("d"))
+        self.cpus = [int(cpu) for cpu in values("c")]
+        self.has_terminal = bool(values("t"))
+
+
+def main() -> None:
+    """Preloads and goes into the background. Returns only in a worker whose program has ended."""
+    home, descriptor, preloads, *words = sys.argv[1:]
+    control = socket.socket(fileno=int(descriptor))
+    control.set_inheritable(False)
+    sys.path.remove(home)
+    program.prepare(words)
+    for name in filter(None, preloads.split(",")):
+        _preload(name)
+    hazards.stop_thread_pools()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    server = os.fork()
+    if server:
+        announce(control, server)
+        os._exit(0)
+    order = serve(control)
+    program.run(order.interpreter, order.program)
+
+
+def _preload(name: str) -> None:
+    import_module(name)
+    started = hazards.find()
+    if started:
+        sys.exit(
+            f"importing {name} initialised {started}, which a forked worker cannot use; "
+            "do that in the script instead, or leave the module out of --preload"
+        )
+
+
+def announce(control: socket.socket, server: int) -> None:
+    control.sendall(server.to_bytes(4, "big"))
+
+
+def serve(control: socket.socket) -> Order:
+    """Returns only in a new worker. The server itself leaves without running any exit handler."""
+    # A signal sent to every process of the job must not cost it its restarts.
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    control.setblocking(True)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    # The collector would otherwise write to, and so copy, every page of objects in every worker.
+    gc.freeze()
+    try:
+        while True:
+            channel, *outputs = _receive_descriptors(control)
+            if _fork_orphan():
+                break
+            for descriptor in (channel, *outputs):
+                os.close(descriptor)
+    except BaseException:
+        # The supervisor is gone, or learns from the closed channel that the server is.
+        os._exit(0)
+    control.close()
+    with socket.socket(fileno=channel) as supervisor:
+        supervisor.setblocking(True)
+        return _become_worker(supervisor, outputs)
+
+
+def _receive_descriptors(control: socket.socket) -> list[int]:
+    descriptors = array.array("i")
+    _, ancillary, _, _ = control.recvmsg(1, socket.CMSG_SPACE(3 * descriptors.itemsize))
+    if not ancillary:
+        raise EOFError
+    descriptors.frombytes(ancillary[0][2])
+    return descriptors.tolist()
+
+
+def _fork_orphan() -> bool:
+    """Forks twice, so that the supervisor inherits the new process. Returns True in that one."""
+    middle = os.fork()
+    if middle:
+        os.waitpid(middle, 0)
+        return False
+    middle = os.getpid()
+    if os.fork():
+        os._exit(0)
+    while os.getppid() == middle:
+        time.sleep(0.0002)
+    return True
+
+
+def _become_worker(supervisor: socket.socket, outputs: list[int]) -> Order:
+    """Does what the supervisor would do between fork and exec."""
+    try:
+        order = Order(b"".join(iter(lambda: supervisor.recv(1 << 16), b"")))
+        if _prctl is not None:
+            _prctl(_PR_SET_PDEATHSIG, c_ulong(signal.SIGKILL))
+        for standard, descriptor in enumerate(outputs, start=1):
+            os.dup2(descriptor, standard)
+            os.close(descriptor)
+        if order.directory:
+            os.chdir(order.directory)
+        if order.cpus:
+            os.sched_setaffinity(0, order.cpus)
+        if order.has_terminal:
+            os.setpgid(0, 0)
+            os.tcsetpgrp(0, os.getpid())
+        else:
+            os.setsid()
+        supervisor.sendall(b"%d" % os.getpid())
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            supervisor.sendall(os.fsencode(str(error)))
+        os._exit(1)
+    # Its parent's death signal and its id are settled, so the supervisor need not wait for this.
+    supervisor.close()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    renew.worker(order.set, order.unset)
+    return order

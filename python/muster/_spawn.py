@@ -1,0 +1,144 @@
+"""Running a function in every worker, from a notebook or a script."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any, Callable, Iterable, Iterator, Literal, Mapping, TypeVar, cast
+
+from . import _launcher, _storage
+from ._errors import JobError
+from ._fork import hazards
+from ._task import Folder, Task
+
+T = TypeVar("T")
+
+
+def spawn(
+    fn: Callable[..., T],
+    args: Iterable[Any] = (),
+    nprocs: int | str | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    start_method: Literal["fork", "spawn"] | None = None,
+    **options: Any,
+) -> T:
+    """Calls `fn(*args, **kwargs)` in every worker, as `muster run` would run a script.
+
+    Args:
+        fn: The work. It learns its place from `muster.rank()`, or from the framework.
+        nprocs: The workers on this node, as for `--nproc-per-node`. By default, one a device.
+        start_method: "fork" copies this process, with all that it has defined, and is the default
+            in a notebook. "spawn" starts new interpreters, which must be able to import `fn`.
+        **options: Any option of `muster run`, such as `max_restarts=2`, `framework="jax"` or
+            `env={"NCCL_DEBUG": "INFO"}`.
+
+    Returns:
+        What `fn` returned in this node's first worker, with its tensors on the CPU.
+
+    Raises:
+        JobError: The job failed. The message holds the traceback of the first rank that did.
+        KeyboardInterrupt: This process was interrupted, and the workers have been stopped.
+    """
+    if not callable(fn):
+        raise TypeError(f"spawn takes a function, not a {type(fn).__name__}")
+    if start_method not in (None, "fork", "spawn"):
+        raise ValueError(f"start_method is {start_method!r}; choose from 'fork' and 'spawn'")
+    if "MUSTER_RANK" in os.environ:
+        raise JobError(
+            "spawn was called in a worker. Start the script with plain `python`, and call spawn "
+            'under `if __name__ == "__main__":`.'
+        )
+    task = Task(fn, tuple(args), dict(kwargs or {}))
+    with tempfile.TemporaryDirectory(prefix="muster-spawn-") as path:
+        folder = Folder(path)
+        defaults = {
+            "nproc_per_node": nprocs,
+            "python": sys.executable,
+            "quiet": not options.get("verbose"),
+            "report": folder.report,
+        }
+        options = {**defaults, **options}
+        flags = list(_flags(options))
+        method = start_method or _default_method([*flags, folder.script])
+        if method == "fork":
+            _check_forkable()
+        with folder.holding(task, is_inherited=method == "fork"):
+            ending = _launcher.run([*flags, folder.script], method)
+        return cast(T, _conclude(ending, options["report"], folder))
+
+
+def _flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            yield flag
+        elif isinstance(value, Mapping):
+            yield from (f"{flag}={key}={entry}" for key, entry in value.items())
+        elif isinstance(value, (list, tuple)):
+            yield from (f"{flag}={entry}" for entry in value)
+        elif value is not None and value is not False:
+            yield f"{flag}={value}"
+
+
+def _default_method(arguments: list[str]) -> str:
+    """Fork where nothing else can work, or where the platform suggests it and it is safe."""
+    if "ipykernel" in sys.modules or not hasattr(sys.modules["__main__"], "__file__"):
+        return "fork"
+    command = [_launcher.find_binary(), "plan", "--json", *arguments]
+    plan = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    # If there is no plan, the run will say why.
+    is_suggested = plan.returncode == 0 and json.loads(plan.stdout)["start_method"] == "fork"
+    return "fork" if is_suggested and not hazards.find() else "spawn"
+
+
+def _check_forkable() -> None:
+    started = hazards.find()
+    if started:
+        raise JobError(
+            f"this process has initialised {started}, which a forked worker cannot use. Restart "
+            "it and leave that to the function, or import the function from a file and pass "
+            'start_method="spawn".'
+        )
+
+
+def _conclude(ending: _launcher.Ending, report_path: str, folder: Folder) -> Any:
+    report = _read_report(report_path, ending.status)
+    if report is None:
+        message = f"muster exited with status {ending.status}:\n{ending.last_words}"
+        raise JobError(message.rstrip(), ending.status)
+    last = report["attempts"][-1] if report["attempts"] else {}
+    if report["ending"] == "succeeded":
+        result = folder.result(last["attempt"])
+        return _storage.load(result) if os.path.exists(result) else None
+    failure = last.get("failure") if report["ending"] == "failed" else None
+    if failure is None:
+        raise JobError(report["cause"] or "the job was stopped", ending.status)
+    raise _blame(failure, folder.read_traceback(last["attempt"], failure["rank"]), ending.status)
+
+
+def _read_report(path: str, status: int) -> dict[str, Any] | None:
+    try:
+        with open(path, encoding="utf-8") as file:
+            report: dict[str, Any] = json.load(file)
+    except (OSError, ValueError):
+        return None
+    # A file of the caller's choosing may be left from an earlier job.
+    return report if report["status"] == status else None
+
+
+def _blame(failure: dict[str, Any], recorded: str | None, status: int) -> JobError:
+    traceback = recorded or "\n".join(failure["lines"])
+    if failure["out_of_memory"]:
+        how = "ran out of the host's memory"
+    elif failure["signal"]:
+        how = f"was killed by {failure['signal']}"
+    else:
+        how = "failed" if recorded else f"exited with status {failure['status']}"
+    message = f"rank {failure['rank']} on {failure['host']} {how}"
+    detail = traceback or failure["message"]
+    message += f":\n\n{detail.rstrip()}" if detail else ""
+    return JobError(message, status, failure["rank"], traceback)
