@@ -4,6 +4,8 @@
 //! [`policy`], which is pure, and acts on them through [`process`] and [`output`].
 
 pub mod devices;
+pub mod exchange;
+pub mod fork;
 pub mod output;
 pub mod policy;
 pub mod process;

@@ -1,9 +1,11 @@
 //! The command line.
 
+mod caller;
 mod capture;
 mod doctor;
 mod plan;
 mod run;
+mod sync;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -46,6 +48,8 @@ enum Action {
     Plan(plan::PlanArgs),
     /// Save this node's surroundings, to replay with `plan --snapshot`
     Capture(capture::CaptureArgs),
+    /// In a worker: wait for the others, or exchange small values with them
+    Sync(sync::SyncArgs),
     /// Check whether this node is fit to train
     Doctor(doctor::DoctorArgs),
 }
@@ -62,6 +66,7 @@ pub fn main() -> ExitCode {
         Action::Train(arguments) => arguments.execute(),
         Action::Plan(arguments) => arguments.execute(),
         Action::Capture(arguments) => arguments.execute(),
+        Action::Sync(arguments) => arguments.execute(),
         Action::Doctor(arguments) => arguments.execute(),
     };
     result.unwrap_or_else(|error| {

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use muster_runtime::supervisor::Supervisor;
 
+use super::caller::CallerArgs;
 use crate::launch::launch;
 use crate::log;
 use crate::options::{Choices, CommandWords};
@@ -18,6 +18,8 @@ pub struct RunArgs {
     words: CommandWords,
     #[command(flatten)]
     choices: Choices,
+    #[command(flatten)]
+    caller: CallerArgs,
 }
 
 #[derive(clap::Args)]
@@ -28,7 +30,7 @@ pub struct TrainArgs {
 
 impl RunArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        let supervisor = Supervisor::split().context("cannot start the supervising process")?;
+        let supervisor = self.caller.supervisor().context("cannot start the supervising process")?;
         log::speak_through(supervisor.voice());
         let report = self.choices.supervision.report.clone();
         let node = Rc::new(super::doctor::node_to_run_on(&self.choices));
@@ -41,6 +43,6 @@ impl RunArgs {
 
 impl TrainArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        RunArgs { words: CommandWords::default(), choices: self.choices }.execute()
+        RunArgs { words: CommandWords::default(), choices: self.choices, caller: CallerArgs::default() }.execute()
     }
 }

@@ -1,6 +1,7 @@
 //! Carries a plan out: the platform's set-up, the framework's, the workers, and the files at the end.
 
 mod files;
+mod forking;
 mod logs;
 mod ports;
 mod report;
@@ -8,10 +9,11 @@ mod workers;
 
 use std::path::PathBuf;
 
+use muster_runtime::fork::Template;
 use muster_runtime::supervisor::{self, Ending, Outcome, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
-use crate::options::{Choices, StartMethod};
+use crate::options::Choices;
 use crate::planning::{Environment, Finding, Job, Plan, Planner, Roster, Site};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
@@ -122,6 +124,7 @@ impl<'a> Run<'a> {
         self.files.extend_from_slice(&plan.effects.files);
         self.report.note_plan(&plan, &self.secrets);
         self.announce(&plan);
+        let template = forking::choose(&job.choices, &workers::workers(&plan), self.supervisor.template())?;
         let logs = logs::make_directory(&job)?;
 
         let directory = job.working_directory.as_ref();
@@ -134,6 +137,9 @@ impl<'a> Run<'a> {
             }
         }
 
+        if let Some(template) = template {
+            self.preload(template, &job.choices)?;
+        }
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
         let options = supervisor::Options { logs, ..options };
         let outcome = self.supervisor.run(&options, |attempt| {
@@ -149,6 +155,16 @@ impl<'a> Run<'a> {
         let stop = outcome.cause().map(|cause| Stop::Failed { cause, status: outcome.status });
         self.report.note_outcome(outcome);
         stop.map_or(Ok(()), Err)
+    }
+
+    fn preload(&mut self, template: Template, choices: &Choices) -> Result<(), Stop> {
+        let options = workers::supervision(choices, self.planner.node.hostname());
+        let outcome = self.supervisor.preload(template, &choices.job.preload, &options);
+        let outcome = outcome.map_err(|error| {
+            Refusal::new("the fork server", error, "Check that TMPDIR has room.")
+        })?;
+        self.report.note_ending(outcome.ending);
+        check_step("the fork server could not start", &outcome)
     }
 
     fn make_site(&mut self) -> Result<Site, Refusal> {
@@ -259,13 +275,6 @@ fn check_runnable(job: &Job) -> Result<(), Refusal> {
             &job.topology.source,
             "it gives this node no rank",
             "Pass --node-rank.",
-        ));
-    }
-    if job.choices.job.start_method == StartMethod::Fork && job.choices.is_flag("start-method") {
-        return Err(Refusal::new(
-            "--start-method",
-            "`muster run` cannot fork workers",
-            "Use spawn.",
         ));
     }
     Ok(())

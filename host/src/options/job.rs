@@ -40,6 +40,14 @@ pub struct JobOptions {
     /// How workers are started, unless the platform suggests otherwise
     #[arg(long, alias = "start_method", value_name = "METHOD", default_value = "spawn")]
     pub start_method: StartMethod,
+
+    /// The modules to import once, before the workers are forked
+    #[arg(long, value_name = "MODULES", value_delimiter = ',', value_parser = values::module)]
+    pub preload: Vec<String>,
+
+    /// The random seed of every forked worker [default: a fresh one each]
+    #[arg(long, value_name = "NUMBER")]
+    pub seed: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

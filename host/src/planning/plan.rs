@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use muster_runtime::fork::SEED_VARIABLE;
+
 use super::binding::{self, Binding};
 use super::environment::{self, Changes, Environment, Origin, Variable};
 use super::{Job, Planner, Roster};
@@ -63,11 +65,15 @@ impl Job<'_> {
             EnvChange::set("MUSTER_WORLD_SIZE", roster.world_size, "the workers of the whole job"),
             EnvChange::set("MUSTER_ATTEMPT", attempt, "the restarts so far"),
         ];
+        let seed = self.choices.job.seed.map(|seed| {
+            EnvChange::set(SEED_VARIABLE, seed, "the random seed that all workers share")
+        });
         let origins =
             [self.platform, self.framework].map(|plugin| Origin::Plugin(plugin.to_string()));
         let mut shared = from(&origins[0], &self.effects.env);
         shared.extend(from(&origins[1], &launch.effects.env));
         shared.extend(from(&Origin::Muster, &by_muster));
+        shared.extend(from(&Origin::Muster, seed.as_slice()));
 
         let workers = bindings.into_iter().zip(launch.workers);
         let plan = Plan {

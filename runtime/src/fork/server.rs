@@ -98,6 +98,10 @@ impl ForkServer {
         Self { template: Template::caller(), control }
     }
 
+    pub(crate) fn template(&self) -> &Template {
+        &self.template
+    }
+
     /// `None` until the server is ready, and once it is dead, when the number may be another's.
     pub(crate) fn pid(&self) -> Option<Pid> {
         let mut announced = [0; 4];

@@ -72,6 +72,19 @@ pub(super) fn split<T>(
     Ok(prepared)
 }
 
+/// Makes this process the supervisor, with its parent for a guard that only holds the socket.
+pub(super) fn adopt<T>(
+    guard: UnixStream,
+    prepare: impl FnOnce(UnixStream) -> io::Result<T>,
+) -> io::Result<T> {
+    guard.set_nonblocking(true)?;
+    Signal::CHLD.reset();
+    become_supervisor(getppid().ok_or(io::ErrorKind::NotFound)?)?;
+    let prepared = prepare(guard)?;
+    SignalSet::of([]).block_only();
+    Ok(prepared)
+}
+
 fn become_supervisor(guard: Pid) -> io::Result<()> {
     // Until it listens, the supervisor has started nothing, and can simply die with the guard.
     set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;

@@ -39,12 +39,19 @@ impl Inbox {
     /// Splits off the guard, and returns in the supervisor. Until [`Self::listen`], a signal that
     /// asks muster to end has its default effect.
     pub(crate) fn split(scratch: &Scratch) -> io::Result<Self> {
-        guard::split(scratch, |guard| {
-            let (read, write) = UnixStream::pair()?;
-            let harmless = [Signal::CHLD, Signal::CONT, Signal::USR1, Signal::USR2].map(|s| s.0);
-            let direct = SignalDelivery::with_pipe(read, write, SignalOnly, harmless)?;
-            Ok(Self { direct, guard: Some(guard), is_listening: false, echoes: Echoes::default() })
-        })
+        guard::split(scratch, Self::new)
+    }
+
+    /// As [`Self::split`], where the parent process holds the other end of `guard`.
+    pub(crate) fn under(guard: UnixStream) -> io::Result<Self> {
+        guard::adopt(guard, Self::new)
+    }
+
+    fn new(guard: UnixStream) -> io::Result<Self> {
+        let (read, write) = UnixStream::pair()?;
+        let harmless = [Signal::CHLD, Signal::CONT, Signal::USR1, Signal::USR2].map(|s| s.0);
+        let direct = SignalDelivery::with_pipe(read, write, SignalOnly, harmless)?;
+        Ok(Self { direct, guard: Some(guard), is_listening: false, echoes: Echoes::default() })
     }
 
     /// From now on, signals and the guard's death wait here to be read.

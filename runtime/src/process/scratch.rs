@@ -20,6 +20,10 @@ impl Scratch {
         DirBuilder::new().mode(0o700).create(&self.0).map(|()| self.0.as_path())
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub(crate) fn remove(&self) {
         // Often it was never made, or the other process has removed it.
         let _ = fs::remove_dir_all(&self.0);

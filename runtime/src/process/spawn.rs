@@ -18,6 +18,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::guard::IGNORED_BY_SUPERVISOR;
 use super::{Process, Signal};
+use crate::fork::ForkError;
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -43,13 +44,15 @@ pub(crate) enum SpawnError {
     Exec(PathBuf, io::Error),
     #[error("cannot create a process: {0}; check the limits on processes, memory and open files")]
     Resources(io::Error),
+    #[error("cannot fork it: {0}")]
+    Fork(#[from] ForkError),
 }
 
 impl SpawnError {
     /// The exit status that stands for it, as in a shell.
     pub(crate) fn status(&self) -> u8 {
         match self {
-            Self::Empty | Self::NoDirectory(_) | Self::Resources(_) => 125,
+            Self::Empty | Self::NoDirectory(_) | Self::Resources(_) | Self::Fork(_) => 125,
             Self::NotExecutable(_) | Self::NoInterpreter(_) | Self::Exec(..) => 126,
             Self::NotInPath(_) | Self::Missing(_) | Self::MissingInterpreter(_) => 127,
         }
@@ -66,11 +69,13 @@ impl SpawnError {
     }
 }
 
-/// What a new process is connected to. Either way it inherits stdin and leads a process group.
+/// What a new process is connected to. It always inherits stdin and leads a process group.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Attachment {
     /// Pipes. It gets a session of its own, where reading the terminal does not stop it.
     Pipes,
+    /// Pipes, in the background of muster's session.
+    PipesInSession,
     /// muster's terminal, with the process in the foreground.
     Terminal,
 }
@@ -104,7 +109,7 @@ pub(crate) fn spawn(
     if let Some(directory) = &process.directory {
         command.current_dir(directory);
     }
-    if attachment == Attachment::Pipes {
+    if attachment != Attachment::Terminal {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
     }
     let cpus = cpu_set(cpus);
@@ -117,9 +122,9 @@ pub(crate) fn spawn(
     Ok(Child { pid, pipes })
 }
 
-/// Raises the limit on open files if it cannot hold the pipes and logs of this many workers.
+/// Raises the limit on open files if it cannot hold the pipes, logs and sockets of this many workers.
 pub(crate) fn make_room_for(workers: usize) {
-    let needed = 4 * workers as u64 + 256;
+    let needed = 5 * workers as u64 + 256;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     if current.is_some_and(|current| current < needed) {
         let current = Some(maximum.map_or(needed, |maximum| maximum.min(needed)));
@@ -134,6 +139,7 @@ fn prepare_child(attachment: Attachment, cpus: Option<&CpuSet>) -> io::Result<()
     set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     match attachment {
         Attachment::Pipes => drop(setsid()?),
+        Attachment::PipesInSession => setpgid(None, None)?,
         Attachment::Terminal => {
             setpgid(None, None)?;
             rustix::termios::tcsetpgrp(rustix::stdio::stdin(), getpid())?;

@@ -12,8 +12,12 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
 
 use super::Signal;
 
-/// Whether this process has any child, living or not yet reaped.
-pub(crate) fn has_children() -> bool {
+/// Whether this process has any child but the `spared`, living or not yet reaped.
+pub(crate) fn has_children_but(spared: &[Pid]) -> bool {
+    if spared.is_empty() { has_children() } else { !descendants(spared).is_empty() }
+}
+
+fn has_children() -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     !matches!(waitid(WaitId::All, peek), Err(Errno::CHILD))
 }
@@ -34,8 +38,8 @@ pub(crate) fn descendants(spared: &[Pid]) -> Vec<Pid> {
 
 /// Sends a signal to every descendant. One that forks meanwhile can leave a child unsignalled,
 /// so a caller that must end them all repeats this whenever a child of its own exits.
-pub(crate) fn signal_descendants(signal: Signal) {
-    descendants(&[]).into_iter().for_each(|process| signal.send(process));
+pub(crate) fn signal_descendants(signal: Signal, spared: &[Pid]) {
+    descendants(spared).into_iter().for_each(|process| signal.send(process));
 }
 
 /// Each process's children, as they were at one time.

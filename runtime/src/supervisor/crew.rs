@@ -1,5 +1,6 @@
 //! The processes of one attempt.
 
+use std::rc::Rc;
 use std::time::{Instant, SystemTime};
 
 use rustix::process::{Pid, WaitOptions, test_kill_process_group, wait};
@@ -8,10 +9,12 @@ use super::evidence::Evidence;
 use super::job::Purpose;
 use super::pipes::Pipes;
 use super::{Attempt, Ending, Failure, Options, Worker, WorkerOutcome, stacks};
+use crate::exchange::{Exchange, SOCKET_VARIABLE};
+use crate::fork::ForkServer;
 use crate::output::{Route, Router, Stream};
 use crate::policy::{Event, Fate, Remaining, Verdict};
 use crate::process::oom::OomWatch;
-use crate::process::spawn::{self, Attachment, SpawnError};
+use crate::process::spawn::{self, Attachment, Child, SpawnError};
 use crate::process::terminal::Terminal;
 use crate::process::tree::{self, Tree};
 use crate::process::{Exit, Signal};
@@ -31,6 +34,9 @@ pub(super) struct Crew {
     started: (SystemTime, Instant),
     members: Vec<Member>,
     pub(super) pipes: Pipes,
+    pub(super) exchange: Option<Exchange>,
+    /// It outlasts the attempt, and is no part of it.
+    fork_server: Option<Rc<ForkServer>>,
     /// The terminal, if the only member has it.
     terminal: Option<Terminal>,
     oom: Option<OomWatch>,
@@ -46,6 +52,8 @@ impl Crew {
         purpose: Purpose,
         options: &Options,
         router: &mut Router,
+        fork_server: Option<Rc<ForkServer>>,
+        exchange: Option<Exchange>,
     ) -> Self {
         let lone = match &workers[..] {
             [only] if only.tag.is_empty() => Some(only),
@@ -60,13 +68,20 @@ impl Crew {
             started: (SystemTime::now(), Instant::now()),
             members: Vec::new(),
             pipes: Pipes::new(),
+            exchange,
+            fork_server,
             terminal: may_have_terminal.then(Terminal::in_foreground).flatten(),
             oom: OomWatch::start(),
             events: Vec::new(),
         };
         spawn::make_room_for(workers.len());
-        for worker in workers {
-            let started = crew.spawn(&worker, |stream| {
+        for mut worker in workers {
+            match &crew.exchange {
+                Some(it) => worker.process.set.push((SOCKET_VARIABLE.into(), it.address().into())),
+                None => worker.process.unset.push(SOCKET_VARIABLE.into()),
+            }
+            let child = crew.create(&worker, purpose, router);
+            let started = crew.enlist(child, |stream| {
                 router.add(&Route {
                     attempt: number,
                     rank: worker.rank,
@@ -86,15 +101,37 @@ impl Crew {
         crew
     }
 
-    /// Starts the next member. From here on, all that matters of it is that it is a child of this
-    /// process that leads a process group, and that its pipes are known.
-    fn spawn(
-        &mut self,
+    /// Forks or spawns a child of this process that leads a process group.
+    fn create(
+        &self,
         worker: &Worker,
+        purpose: Purpose,
+        router: &Router,
+    ) -> Result<Child, SpawnError> {
+        let attachment = match self.terminal {
+            Some(_) => Attachment::Terminal,
+            None if worker.stays_in_session => Attachment::PipesInSession,
+            None => Attachment::Pipes,
+        };
+        let Worker { process, cpus, rank, .. } = worker;
+        if let Some(server) = self.fork_server.as_ref().filter(|_| purpose == Purpose::Work) {
+            match server.fork(process, cpus, attachment) {
+                Err(error) if server.is_dispensable() => {
+                    router.voice().say(&format!("muster: spawning rank {rank}, since {error}"));
+                }
+                forked => return Ok(forked?),
+            }
+        }
+        spawn::spawn(process, cpus, attachment)
+    }
+
+    /// Takes the next member's pipes. From here on, it does not matter how it was started.
+    fn enlist(
+        &mut self,
+        child: Result<Child, SpawnError>,
         mut route: impl FnMut(Stream) -> usize,
     ) -> Result<Pid, SpawnError> {
-        let attachment = self.terminal.as_ref().map_or(Attachment::Pipes, |_| Attachment::Terminal);
-        let child = spawn::spawn(&worker.process, &worker.cpus, attachment)?;
+        let child = child?;
         for (fd, stream) in child.pipes.into_iter().flatten().zip(Stream::BOTH) {
             self.pipes.add(fd, self.members.len(), stream, route(stream));
         }
@@ -134,6 +171,9 @@ impl Crew {
     fn on_exit(&mut self, worker: usize, pid: Pid, exit: Exit) {
         let member = &mut self.members[worker];
         member.is_running = false;
+        if let Some(exchange) = &mut self.exchange {
+            exchange.on_exit(member.worker.rank, exit);
+        }
         // A wrapper script reports its child's SIGKILL as a status.
         member.is_out_of_memory = exit.status() == Signal::KILL.status()
             && self.oom.as_ref().is_some_and(OomWatch::has_struck);
@@ -151,7 +191,9 @@ impl Crew {
             let is_alive = |&group: &Pid| test_kill_process_group(group).is_ok();
             member.is_group_stopping = member.started.as_ref().is_ok_and(is_alive);
         }
-        self.events.push(Event::Remaining(if !tree::has_children() {
+        let is_anyone_running = self.members.iter().any(|member| member.is_running);
+        let has_children = is_anyone_running || tree::has_children_but(self.spared().as_slice());
+        self.events.push(Event::Remaining(if !has_children {
             Remaining::Nothing
         } else if self.members.iter().any(|member| member.is_group_stopping) {
             Remaining::Groups
@@ -202,7 +244,15 @@ impl Crew {
     pub(super) fn kill(&self) {
         // A whole group dies at once, however fast it forks.
         self.groups().for_each(|group| Signal::KILL.send_to_group(group));
-        tree::signal_descendants(Signal::KILL);
+        self.signal_all(Signal::KILL);
+    }
+
+    pub(super) fn signal_all(&self, signal: Signal) {
+        tree::signal_descendants(signal, self.spared().as_slice());
+    }
+
+    fn spared(&self) -> Option<Pid> {
+        self.fork_server.as_ref()?.pid()
     }
 
     /// The groups that are known to exist. The number of any other may have been reused.

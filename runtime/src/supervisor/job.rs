@@ -8,7 +8,7 @@ use super::{Attempt, Ending, Options, Outcome, Supervisor, Worker, summary, wait
 use crate::output::Stream;
 use crate::policy::{Action, Event, Machine, Notice};
 use crate::process::inbox::Message;
-use crate::process::{Signal, tree};
+use crate::process::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -92,7 +92,7 @@ impl<'a> Job<'a> {
         let deadline = decision.into_iter().chain(router.deadline()).min();
         let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
         let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
-        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds());
+        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds()).chain(self.crew.iter().flat_map(|c| &c.exchange).map(|e| e.fd()));
         let ready = wait::readable(fds, deadline)?;
         let (pipes_ready, others_ready) = ready.split_at(pipes.len());
 
@@ -110,6 +110,7 @@ impl<'a> Job<'a> {
         if others_ready[1..].contains(&true) {
             self.read_messages();
         }
+        if let Some(e) = self.crew.as_mut().and_then(|c| c.exchange.as_mut()) { e.serve(); e.flush(); }
         Ok(())
     }
 
@@ -152,7 +153,7 @@ impl<'a> Job<'a> {
             (Action::Resume, Some(crew)) => crew.resume(),
             (Action::DumpStacks, Some(crew)) => crew.dump_stacks(),
             (Action::Stop(signal), Some(crew)) => crew.stop(signal),
-            (Action::StopStrays, _) => tree::signal_descendants(Signal::TERM),
+            (Action::StopStrays, Some(crew)) => crew.signal_all(Signal::TERM),
             (Action::Kill, Some(crew)) => crew.kill(),
             (Action::Conclude(verdict), crew) => {
                 let router = &mut self.supervisor.router;
@@ -167,7 +168,9 @@ impl<'a> Job<'a> {
         match (self.workers)(attempt) {
             Ok(workers) => {
                 let router = &mut self.supervisor.router;
-                self.crew = Some(Crew::start(attempt, workers, self.purpose, self.options, router));
+                let reach = crate::exchange::Reach::Hub { world_size: workers.len() as u32 };
+                let exchange = crate::exchange::Exchange::open(reach, workers.iter().map(|w| w.rank)).ok();
+                self.crew = Some(Crew::start(attempt, workers, self.purpose, self.options, router, self.supervisor.fork_server.clone(), exchange));
             }
             Err(refusal) => self.abort(refusal),
         }

@@ -17,6 +17,7 @@
 
 mod crew;
 mod evidence;
+mod forking;
 mod job;
 mod outcome;
 mod pipes;
@@ -26,13 +27,16 @@ mod wait;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use crate::fork::ForkServer;
 use crate::output::{Logs, Metric, Router, Stream, Voice};
 pub use crate::policy::{Ending, Fate, Policy};
 use crate::process::inbox::{Inbox, Message};
 use crate::process::scratch::Scratch;
 use crate::process::{Process, Signal};
+pub use forking::Caller;
 use job::{Job, Purpose};
 pub use outcome::{Attempt, Failure, Outcome, WorkerOutcome};
 
@@ -65,6 +69,7 @@ pub struct Worker {
     /// The signal that makes it print its stacks when the job hangs. Without one, the Pythons
     /// among its processes get SIGABRT, which does that under `PYTHONFAULTHANDLER=1`.
     pub stack_signal: Option<Signal>,
+    stays_in_session: bool,
 }
 
 impl Worker {
@@ -80,6 +85,7 @@ impl Worker {
             shown: Stream::BOTH.into(),
             error_file: None,
             stack_signal: None,
+            stays_in_session: false,
         }
     }
 }
@@ -108,6 +114,7 @@ pub struct Supervisor {
     inbox: Inbox,
     router: Router,
     scratch: Scratch,
+    fork_server: Option<Rc<ForkServer>>,
     /// Messages that arrived between jobs.
     unread: Vec<Message>,
     /// How long a reader may stall at the end. `None` is for ever.
@@ -124,14 +131,17 @@ impl Supervisor {
     pub fn split() -> io::Result<Self> {
         let started = Instant::now();
         let scratch = Scratch::choose();
-        let inbox = Inbox::split(&scratch)?;
+        Self::new(started, Inbox::split(&scratch)?, scratch)
+    }
+
+    fn new(started: Instant, inbox: Inbox, scratch: Scratch) -> io::Result<Self> {
         let router = Router::new()?;
         let stall_limit = Some(STALL_AFTER_FAILURE);
         Ok(Self {
             started,
             inbox,
             router,
-            scratch,
+            scratch, fork_server: None,
             unread: Vec::new(),
             stall_limit,
             deadline: None,
@@ -141,9 +151,13 @@ impl Supervisor {
     /// Runs one set-up step, with all its output on stderr. It is neither restarted nor taken for
     /// hung. The job should go on only after [`Ending::Succeeded`].
     pub fn set_up(&mut self, process: Process, options: &Options) -> Outcome {
+        self.step(Worker::new(0, 0, process), options)
+    }
+
+    fn step(&mut self, step: Worker, options: &Options) -> Outcome {
         let policy = Policy { max_restarts: 0, hang_timeout: None, ..options.policy.clone() };
         let options = Options { host: options.host.clone(), policy, ..Options::default() };
-        let step = Worker { tag: String::new(), ..Worker::new(0, 0, process) };
+        let step = Worker { tag: String::new(), ..step };
         let mut outcome = self.supervise(Purpose::SetUp, &options, &mut |_| Ok(vec![step.clone()]));
         if let (Ending::Stopped(signal), 0) = (outcome.ending, outcome.status) {
             // However politely the step left, the job has not run.
@@ -229,6 +243,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
+        self.fork_server = None;
         self.scratch.remove();
         let (mut backlog, mut moved) = (usize::MAX, Instant::now());
         while backlog > 0 {

@@ -35,10 +35,11 @@ const OPTIONS: [(&str, Kind); 18] = [
 ];
 
 /// Variables with names of their own. They give way to `PET_*`.
-const OTHERS: [(&str, Kind, &str); 3] = [
+const OTHERS: [(&str, Kind, &str); 4] = [
     ("python", Kind::Text, "PYTHON_EXEC"),
     ("shutdown-timeout", Kind::Number, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"),
     ("log-line-prefix-template", Kind::Text, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"),
+    ("seed", Kind::Number, "PL_GLOBAL_SEED"),
 ];
 
 pub fn from_variables(node: &dyn Surroundings, request: &Request) -> Result<Pairs, Refusal> {
