@@ -68,12 +68,12 @@ fn workers_on_node(job: &Job) -> u32 {
     job.topology.position().local_count * job.workers
 }
 
-/// Where each member starts one worker and sees too few devices to go round, they are its own.
+/// A member of a shared node that sees just one device was most likely given it for itself.
 fn has_private_devices(job: &Job) -> bool {
     let (position, visible) = (job.topology.position(), job.devices.count);
     position.local_count > 1
         && visible > 0
-        && (position.private_devices || visible < workers_on_node(job))
+        && (position.private_devices || visible == 1)
 }
 
 /// Every worker is about to be told that its device is number 0, which must not be the same one.
