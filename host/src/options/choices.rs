@@ -8,7 +8,6 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use super::Options;
 use crate::contract::Pairs;
 use crate::refusal::Refusal;
-use crate::text;
 
 /// Options in layers. What is chosen stays chosen, so the strongest source comes first.
 #[derive(Clone, Debug)]
@@ -76,11 +75,20 @@ impl Choices {
 
     /// What plugins are told. `--env` may hold secrets, and `--set` is filtered by manifest.
     pub fn for_plugins(&self) -> Pairs {
-        let told =
-            self.chosen.iter().filter(|choice| !matches!(&*choice.name, "env" | "set" | "log-dir"));
-        let log_dir =
-            self.supervision.log_dir.iter().map(|path| ("log-dir".into(), text::from_os(path)));
-        told.map(|choice| (choice.name.clone(), choice.value.clone())).chain(log_dir).collect()
+        let settled = self.settled();
+        let is_told = |name: &str| {
+            !matches!(name, "env" | "set") && settled.iter().all(|(other, _)| *other != name)
+        };
+        let as_given = self
+            .chosen
+            .iter()
+            .filter(|c| is_told(&c.name))
+            .map(|c| (c.name.clone(), c.value.clone()));
+        as_given
+            .chain(
+                settled.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?))),
+            )
+            .collect()
     }
 }
 

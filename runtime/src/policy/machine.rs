@@ -11,6 +11,9 @@ use crate::process::Signal;
 const SETTLE: Duration = Duration::from_secs(2);
 /// How long a stop may take before the operator is told what muster is waiting for.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long strays get to end by themselves, as a `tee` behind a worker does once it has copied
+/// the last lines.
+const LINGER: Duration = Duration::from_millis(200);
 /// How long strays get between SIGTERM and SIGKILL.
 const STRAY_GRACE: Duration = Duration::from_secs(1);
 /// How long muster waits for SIGKILL to work. Freeing a large GPU process takes many seconds.
@@ -34,7 +37,9 @@ enum Phase {
     Stopping {
         announced: bool,
     },
-    /// The workers are gone, and what they left was asked to stop.
+    /// The workers are gone, but they may have left strays.
+    Lingering,
+    /// The strays were asked to stop.
     Clearing,
     Killing,
     Done,
@@ -137,6 +142,7 @@ impl Machine {
             Phase::Settling => SETTLE,
             Phase::Stopping { announced: false } => self.policy.grace.min(PATIENCE),
             Phase::Stopping { announced: true } => self.policy.grace,
+            Phase::Lingering => LINGER,
             Phase::Clearing => self.policy.grace.min(STRAY_GRACE),
             Phase::Killing => KILL_LIMIT,
         };
@@ -158,14 +164,19 @@ impl Machine {
                 self.attempt.ending = Some(Ending::Failed);
                 self.enter(Phase::Settling, now);
             }
-            Phase::Running if all_exited => self.clear(now),
+            Phase::Running if all_exited => self.enter(Phase::Lingering, now),
             Phase::Running if is_due => self.declare_hang(now),
             Phase::Settling if is_due || self.has_settled(now) => self.stop(Signal::TERM, now),
-            Phase::Stopping { .. } if remaining != Remaining::Groups => self.clear(now),
+            Phase::Stopping { .. } if remaining != Remaining::Groups => {
+                self.enter(Phase::Lingering, now)
+            }
             Phase::Stopping { .. } if is_due => self.lose_patience(now),
-            Phase::Clearing | Phase::Killing if remaining == Remaining::Nothing => {
+            Phase::Lingering | Phase::Clearing | Phase::Killing
+                if remaining == Remaining::Nothing =>
+            {
                 self.conclude(now);
             }
+            Phase::Lingering if is_due => self.clear(now),
             Phase::Clearing if is_due => self.kill(now),
             Phase::Killing if is_due => {
                 self.announce(Notice::Unkillable);
@@ -194,7 +205,7 @@ impl Machine {
             self.announce(Notice::Signalled(signal));
             self.attempt.ending.get_or_insert(Ending::Stopped(signal));
             self.stop(signal, now);
-        } else if is_from_keyboard && is_repeat && (is_stopping || self.phase == Phase::Clearing) {
+        } else if is_from_keyboard && is_repeat && self.is_ending() {
             self.announce(Notice::Interrupted);
             self.kill(now);
         } else if is_stopping && is_first {
@@ -220,7 +231,7 @@ impl Machine {
         if self.is_working() {
             self.attempt.ending.get_or_insert(ending);
         }
-        if self.is_working() || matches!(self.phase, Phase::Stopping { .. } | Phase::Clearing) {
+        if self.is_working() || self.is_ending() {
             self.kill(now);
         }
     }
@@ -282,9 +293,7 @@ impl Machine {
     }
 
     fn clear(&mut self, now: Duration) {
-        if self.attempt.remaining != Remaining::Nothing {
-            self.actions.push(Action::StopStrays);
-        }
+        self.actions.push(Action::StopStrays);
         self.enter(Phase::Clearing, now);
     }
 
@@ -343,6 +352,11 @@ impl Machine {
     /// Whether workers run that have not been asked to stop.
     fn is_working(&self) -> bool {
         matches!(self.phase, Phase::Running | Phase::Settling)
+    }
+
+    /// Whether processes are being waited for that have not been sent SIGKILL.
+    fn is_ending(&self) -> bool {
+        matches!(self.phase, Phase::Stopping { .. } | Phase::Lingering | Phase::Clearing)
     }
 
     fn announce(&mut self, notice: Notice) {

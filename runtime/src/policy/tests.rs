@@ -42,6 +42,13 @@ fn a_second_interrupt_kills_but_a_second_sigterm_does_not() {
 }
 
 #[test]
+fn strays_get_a_moment_then_sigterm_then_sigkill() {
+    let history = scenario(&[Behaviour { daemon: Some(false), ..exits(100, 0) }], &[]).play();
+    assert_eq!(history.times(|did| matches!(did, Action::StopStrays | Action::Kill)), [300, 1300]);
+    assert_eq!(history.finish(), (Ending::Succeeded, 0));
+}
+
+#[test]
 fn the_grace_period_waits_for_a_suspended_job() {
     let outside =
         [(0, Event::Output), (10, TERM), (20, Event::Suspended), (90_020, Event::Resumed)];
@@ -227,8 +234,8 @@ proptest! {
         scenario.outside.retain(|&(_, event)| event != Event::Suspended);
         let signals = scenario.outside.iter().filter(|(_, event)| [TERM, INT].contains(event));
         let asked = signals.map(|&(at, _)| at).chain(scenario.policy.timeout.map(millis)).min();
-        // Beyond the grace: two seconds for stacks, and one for strays.
-        let limit = asked.unwrap() + millis(scenario.policy.grace) + 3001;
+        // Beyond the grace: two seconds for stacks, and a little over one for strays.
+        let limit = asked.unwrap() + millis(scenario.policy.grace) + 3201;
         prop_assert!(scenario.play().0.last().unwrap().at <= limit);
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, stderr, stdin, stdout};
 
-use rustix::process::{Pid, getpgid, getppid};
+use rustix::process::{Pid, getppid};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use super::Signal;
@@ -16,7 +16,10 @@ pub(crate) struct Terminal {
 impl Terminal {
     /// The terminal, if all three standard streams are one and muster is in its foreground.
     pub(crate) fn in_foreground() -> Option<Self> {
-        let terminal = Self { job: getpgid(getppid()).ok()? };
+        // SAFETY: `getpgid` touches no memory.
+        let job = unsafe { libc::getpgid(getppid()?.as_raw_pid()) };
+        // A group that is led from outside this PID namespace shows as 0, and cannot be named.
+        let terminal = Self { job: Pid::from_raw(job.max(0))? };
         let is_ours = stdout().is_terminal() && stderr().is_terminal();
         (is_ours && terminal.is_held_by(terminal.job)).then_some(terminal)
     }
