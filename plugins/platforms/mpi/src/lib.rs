@@ -48,7 +48,7 @@ fn first_host_of_job(
     let Some(hosts) = listed.transpose()? else {
         return Err(refuse(&format!("{} does not say where rank 0 runs", launcher.name)));
     };
-    // Only rank 0 can see that the guess is wrong. When it fails, mpirun ends the others.
+    // Only rank 0 can see that the guess is wrong, and its refusal explains the others' wait.
     match hosts::find(&hosts, &node.hostname()) {
         Some(place @ 1..) if ranks.rank == 0 => Err(refuse(&format!(
             "rank 0 runs on {}, while the others would look for it on the job's first host, {}",
