@@ -1,10 +1,11 @@
 //! Everything that planning knows about the node, from the live machine or from a snapshot.
 
 mod live;
+mod metadata;
 mod recorder;
 mod snapshot;
 
-use muster_runtime::devices::Devices;
+use muster_runtime::devices::{CpuTopology, Devices};
 
 pub use live::{Live, read_text};
 pub use recorder::Recorder;
@@ -40,6 +41,11 @@ pub trait Surroundings {
 
     /// The error gives the cure as well as the cause.
     fn devices(&self) -> Result<Devices, String>;
+
+    /// The CPUs to which workers can be pinned. Only the live machine has any.
+    fn cpu_topology(&self) -> Option<CpuTopology> {
+        None
+    }
 }
 
 type Variables = std::collections::BTreeMap<String, String>;
