@@ -41,7 +41,8 @@ fn missing(Numbering { source, size, .. }: &Numbering) -> Refusal {
     Refusal::new(
         if source == JAX_SIZE { JAX_ADDRESS } else { "MASTER_ADDR" },
         format!("it is not set, so the {size} pods of {source} have nowhere to meet"),
-        "Set it to the name of pod 0, such as JOB-0.SERVICE with a headless Service.",
+        "Set it to the name of pod 0, such as JOB-0.SERVICE with a headless Service, \
+         or pass --nnodes 1 if the pods are independent.",
     )
 }
 
