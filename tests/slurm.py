@@ -23,6 +23,7 @@ import json, os, socket
 numbers = {"rank": "RANK", "world": "WORLD_SIZE", "local": "LOCAL_RANK", "port": "MASTER_PORT"}
 row = {key: int(os.environ[name]) for key, name in numbers.items()}
 row.update(host=socket.gethostname(), master=os.environ["MASTER_ADDR"])
+row.update(gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
 print("RESULT", json.dumps(row))
 """
 
@@ -94,3 +95,15 @@ def cluster(muster):
             yield slurm
         finally:
             slurm.control("down").exited(0)
+
+
+@pytest.fixture(name="cuda_double", scope="session")
+def built_cuda_double(tmp_path_factory):
+    """Variables under which muster finds those of four GPUs that CUDA_VISIBLE_DEVICES allows."""
+    if not shutil.which("rustc"):
+        pytest.skip("needs rustc")
+    directory = tmp_path_factory.mktemp("cuda")
+    source = REPOSITORY / "host" / "tests" / "gpus" / "driver" / "mod.rs"
+    flags = ["--edition=2024", "--crate-type=cdylib", "-o", directory / "libcuda.so.1"]
+    subprocess.run(["rustc", *flags, source], check=True)
+    return {"LD_LIBRARY_PATH": str(directory), "FAKE_CUDA": "gpus=4"}

@@ -5,8 +5,17 @@ import random
 import shutil
 
 import pytest
-from conftest import REPOSITORY, needs
-from slurm import EXAMPLES, MPICH, OPEN_MPI, assert_reduced, cluster, wait_until  # noqa: F401
+from conftest import REPOSITORY, free_ports, needs
+from slurm import (  # noqa: F401
+    EXAMPLES,
+    MPICH,
+    OPEN_MPI,
+    REPORT,
+    assert_reduced,
+    built_cuda_double,
+    cluster,
+    wait_until,
+)
 
 RUN = "muster run report.py"
 
@@ -66,6 +75,22 @@ def test_jax_follows_muster_and_not_the_launchers_own_variables(slurm, launcher)
 @needs("tensorflow")
 def test_tensorflow_reduces_across_nodes(slurm):
     assert_reduced(slurm("srun -N2 muster run --framework tensorflow workers/tf_mwms.py"), 2)
+
+
+@pytest.mark.parametrize(
+    "shape, local_ranks",
+    [
+        ("--gpus-per-node=3", [0, 1, 2]),
+        ("--ntasks-per-node=2 --gpus-per-node=2", [0, 1]),
+        ("--ntasks-per-node=2 --gpus-per-task=1", [0, 0]),
+        ("--ntasks-per-node=2 --gpus-per-task=2", [0, 0]),
+    ],
+)
+def test_local_rank_picks_a_gpu_that_no_other_worker_has(slurm, cuda_double, shape, local_ranks):
+    slurm.env.update(cuda_double)
+    rows = slurm(f"srun -N2 {shape} {RUN}").exited(0).results
+    assert [row["local"] for row in rows] == local_ranks * 2
+    assert len({(row["host"], row["gpus"][row["local"]]) for row in rows}) == len(rows)
 
 
 def test_concurrent_steps_meet_on_different_ports(slurm):
@@ -159,8 +184,33 @@ def test_the_manual_shows_the_examples_as_they_are(example, page):
     assert (EXAMPLES / example).read_text() in (REPOSITORY / "docs" / page).read_text()
 
 
-def test_the_example_batch_script_uses_both_nodes(slurm):
+def test_the_example_batch_script_uses_every_gpu(slurm, cuda_double):
+    slurm.env.update(cuda_double)
     shutil.copy(slurm.directory / "report.py", slurm.directory / "train.py")
     job = slurm.finish(slurm.submit(str(EXAMPLES / "train.sbatch"))).exited(0)
-    assert {row["host"] for row in job.results} == {"node1", "node2"}
-    assert [row["rank"] for row in job.results] == list(range(job.results[0]["world"]))
+    assert [(row["rank"], row["host"]) for row in job.results] == list(
+        enumerate(["node1"] * 4 + ["node2"] * 4)
+    )
+
+
+@needs("yaml")
+def test_the_example_manifests_pods_form_one_job(muster):
+    import yaml
+
+    service, job = yaml.safe_load_all((EXAMPLES / "indexed-job.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    env = {variable["name"]: variable["value"] for variable in container["env"]}
+    assert pod["subdomain"] == service["metadata"]["name"]
+    assert env["MASTER_ADDR"] == f"{job['metadata']['name']}-0.{pod['subdomain']}"
+
+    # These pods share this machine's loopback, and have no cluster's DNS.
+    env.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(*free_ports(1)))
+    env.update(KUBERNETES_SERVICE_HOST="127.0.0.1")
+    (muster.directory / "train.py").write_text(REPORT)
+    pods = [
+        muster.start(*container["command"][1:], env={**env, "JOB_COMPLETION_INDEX": str(index)})
+        for index in range(job["spec"]["completions"])
+    ]
+    rows = [row for pod in pods for row in pod.finish().exited(0).results]
+    assert [(row["rank"], row["world"]) for row in rows] == [(0, 2), (1, 2)]

@@ -25,9 +25,13 @@ fn answer(node: &Snapshot) -> Answer {
     Slurm::detect(node, &Request::default()).unwrap().into_answer().unwrap()
 }
 
-fn absence_warnings(node: &Snapshot, options: &[(&str, &str)]) -> String {
+fn request(options: &[(&str, &str)]) -> Request {
     let options = options.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    match Slurm::detect(node, &Request { options, ..Request::default() }) {
+    Request { options, ..Request::default() }
+}
+
+fn absence_warnings(node: &Snapshot, options: &[(&str, &str)]) -> String {
+    match Slurm::detect(node, &request(options)) {
         Ok(Detection::Absent(absence)) => absence.warnings.concat(),
         other => panic!("{other:?}"),
     }
@@ -97,5 +101,29 @@ fn gpus_are_private_when_a_task_sees_fewer_than_its_node_has() {
         let Answer { topology, effects, .. } = answer(&node);
         let Position { private_devices, .. } = *topology.position().unwrap();
         assert_eq!((private_devices, effects.warnings.len()), (private, warnings), "{visible}");
+    }
+}
+
+#[test]
+fn unequal_gpus_are_refused_only_where_nothing_would_get_the_ranks_right() {
+    let no_roll_call = ("no-roll-call", "true");
+    for (asked, options, refused) in [
+        ("5", &[no_roll_call][..], true),
+        ("a100:4,v100:1", &[no_roll_call], true),
+        ("a100:8", &[no_roll_call], false),
+        ("5", &[no_roll_call, ("nproc-per-node", "1")], false),
+        ("5", &[], false),
+    ] {
+        let node = task(&[
+            ("SLURM_STEP_TASKS_PER_NODE", "1(x2)"),
+            ("SLURM_LOCALID", "0"),
+            ("SLURM_GPUS", asked),
+            ("SLURM_GPUS_ON_NODE", "4"),
+        ]);
+        assert_eq!(
+            Slurm::detect(&node, &request(options)).is_err(),
+            refused,
+            "{asked} {options:?}"
+        );
     }
 }
