@@ -30,7 +30,8 @@ pub struct TrainArgs {
 
 impl RunArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        let supervisor = self.caller.supervisor().context("cannot start the supervising process")?;
+        let supervisor =
+            self.caller.supervisor().context("cannot start the supervising process")?;
         log::speak_through(supervisor.voice());
         let report = self.choices.supervision.report.clone();
         let node = Rc::new(super::doctor::node_to_run_on(&self.choices));
@@ -43,6 +44,11 @@ impl RunArgs {
 
 impl TrainArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        RunArgs { words: CommandWords::default(), choices: self.choices, caller: CallerArgs::default() }.execute()
+        RunArgs {
+            words: CommandWords::default(),
+            choices: self.choices,
+            caller: CallerArgs::default(),
+        }
+        .execute()
     }
 }

@@ -9,7 +9,6 @@ mod workers;
 
 use std::path::PathBuf;
 
-use muster_runtime::fork::Template;
 use muster_runtime::supervisor::{self, Ending, Outcome, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
@@ -124,7 +123,7 @@ impl<'a> Run<'a> {
         self.files.extend_from_slice(&plan.effects.files);
         self.report.note_plan(&plan, &self.secrets);
         self.announce(&plan);
-        let template = forking::choose(&job.choices, &workers::workers(&plan), self.supervisor.template())?;
+        let template = forking::choose(&plan, self.supervisor)?;
         let logs = logs::make_directory(&job)?;
 
         let directory = job.working_directory.as_ref();
@@ -141,7 +140,11 @@ impl<'a> Run<'a> {
             self.preload(template, &job.choices)?;
         }
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
-        let options = supervisor::Options { logs, ..options };
+        let options = supervisor::Options {
+            logs,
+            has_other_members: !job.topology.stands_alone(),
+            ..options
+        };
         let outcome = self.supervisor.run(&options, |attempt| {
             if attempt == 0 {
                 return Ok(workers::workers(&plan));
@@ -155,16 +158,6 @@ impl<'a> Run<'a> {
         let stop = outcome.cause().map(|cause| Stop::Failed { cause, status: outcome.status });
         self.report.note_outcome(outcome);
         stop.map_or(Ok(()), Err)
-    }
-
-    fn preload(&mut self, template: Template, choices: &Choices) -> Result<(), Stop> {
-        let options = workers::supervision(choices, self.planner.node.hostname());
-        let outcome = self.supervisor.preload(template, &choices.job.preload, &options);
-        let outcome = outcome.map_err(|error| {
-            Refusal::new("the fork server", error, "Check that TMPDIR has room.")
-        })?;
-        self.report.note_ending(outcome.ending);
-        check_step("the fork server could not start", &outcome)
     }
 
     fn make_site(&mut self) -> Result<Site, Refusal> {

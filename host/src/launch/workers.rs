@@ -10,7 +10,7 @@ use crate::text;
 
 pub fn supervision(choices: &Choices, host: String) -> supervisor::Options {
     let (policy, metrics) = (choices.supervision.policy(), choices.output.metric.clone());
-    supervisor::Options { host, policy, metrics, logs: None }
+    supervisor::Options { host, policy, metrics, ..supervisor::Options::default() }
 }
 
 pub fn process<'a>(

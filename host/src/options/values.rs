@@ -29,13 +29,15 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-/// `N`, or torchrun's `N:N`.
+/// The dotted name of a Python module.
 pub fn module(text: &str) -> Result<String, &'static str> {
-    let is_name = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_name =
+        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
     let name = text.trim();
     name.split('.').all(is_name).then(|| name.into()).ok_or("expected a module such as torch.nn")
 }
 
+/// `N`, or torchrun's `N:N`.
 pub fn node_count(text: &str) -> Result<u32, &'static str> {
     let count = |text: &str| text.parse().ok().filter(|&n| n > 0).ok_or("expected a number from 1");
     match text.split_once(':') {

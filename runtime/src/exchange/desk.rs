@@ -9,8 +9,8 @@ use super::hub::Hub;
 use super::message::{Action, Answer, Call};
 use crate::process::Exit;
 
-const CUT_OFF: &str = "this node's muster has no link to the others: it was started with \
-    --no-roll-call, or its role is outside the group of workers";
+const CUT_OFF: &str = "this node's muster has no link to the others: the job has no roll \
+    call (see --no-roll-call)";
 const UNREADABLE: &str = "muster cannot read the call; install the same version of its Python \
     package and its binary";
 

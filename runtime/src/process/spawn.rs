@@ -122,7 +122,7 @@ pub(crate) fn spawn(
     Ok(Child { pid, pipes })
 }
 
-/// Raises the limit on open files if it cannot hold the pipes, logs and sockets of this many workers.
+/// Raises the limit on open files if it cannot hold the pipes, logs and sockets of these workers.
 pub(crate) fn make_room_for(workers: usize) {
     let needed = 5 * workers as u64 + 256;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

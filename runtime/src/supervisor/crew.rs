@@ -8,8 +8,8 @@ use rustix::process::{Pid, WaitOptions, test_kill_process_group, wait};
 use super::evidence::Evidence;
 use super::job::Purpose;
 use super::pipes::Pipes;
-use super::{Attempt, Ending, Failure, Options, Worker, WorkerOutcome, stacks};
-use crate::exchange::{Exchange, SOCKET_VARIABLE};
+use super::{Attempt, Ending, Failure, Options, Supervisor, Worker, WorkerOutcome, stacks};
+use crate::exchange::Exchange;
 use crate::fork::ForkServer;
 use crate::output::{Route, Router, Stream};
 use crate::policy::{Event, Fate, Remaining, Verdict};
@@ -49,11 +49,10 @@ impl Crew {
     pub(super) fn start(
         number: u32,
         workers: Vec<Worker>,
+        exchange: Option<Exchange>,
         purpose: Purpose,
         options: &Options,
-        router: &mut Router,
-        fork_server: Option<Rc<ForkServer>>,
-        exchange: Option<Exchange>,
+        Supervisor { router, fork_server, .. }: &mut Supervisor,
     ) -> Self {
         let lone = match &workers[..] {
             [only] if only.tag.is_empty() => Some(only),
@@ -69,17 +68,13 @@ impl Crew {
             members: Vec::new(),
             pipes: Pipes::new(),
             exchange,
-            fork_server,
+            fork_server: fork_server.clone(),
             terminal: may_have_terminal.then(Terminal::in_foreground).flatten(),
             oom: OomWatch::start(),
             events: Vec::new(),
         };
         spawn::make_room_for(workers.len());
-        for mut worker in workers {
-            match &crew.exchange {
-                Some(it) => worker.process.set.push((SOCKET_VARIABLE.into(), it.address().into())),
-                None => worker.process.unset.push(SOCKET_VARIABLE.into()),
-            }
+        for worker in workers {
             let child = crew.create(&worker, purpose, router);
             let started = crew.enlist(child, |stream| {
                 router.add(&Route {

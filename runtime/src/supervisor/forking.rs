@@ -38,16 +38,26 @@ impl Supervisor {
 
     /// Starts a fork server that has imported `modules`, and waits for it as for a set-up step.
     /// The scratch directory must have been made.
+    ///
+    /// `None` if the interpreter cannot be executed. [`Self::run`] then fails to spawn it too, and
+    /// ends as it would have without a server.
     pub fn preload(
         &mut self,
         template: Template,
         modules: &[String],
         options: &Options,
-    ) -> io::Result<Outcome> {
+    ) -> io::Result<Option<Outcome>> {
         let (server, process, _inherited) =
             ForkServer::prepare(template, modules, self.scratch.path())?;
         self.fork_server = Some(Rc::new(server));
         // Only a fork in muster's session can be lent the terminal.
-        Ok(self.step(Worker { stays_in_session: true, ..Worker::new(0, 0, process) }, options))
+        let step = Worker { stays_in_session: true, ..Worker::new(0, 0, process) };
+        let outcome = self.step(step, options);
+        let mut failures = outcome.attempts.iter().filter_map(|attempt| attempt.failure.as_ref());
+        if failures.any(|failure| !failure.has_started) {
+            self.fork_server = None;
+            return Ok(None);
+        }
+        Ok(Some(outcome))
     }
 }

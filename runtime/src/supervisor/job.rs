@@ -5,10 +5,11 @@ use std::{io, mem};
 
 use super::crew::Crew;
 use super::{Attempt, Ending, Options, Outcome, Supervisor, Worker, summary, wait};
+use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
 use crate::output::Stream;
 use crate::policy::{Action, Event, Machine, Notice};
-use crate::process::inbox::Message;
 use crate::process::Signal;
+use crate::process::inbox::Message;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -92,7 +93,8 @@ impl<'a> Job<'a> {
         let deadline = decision.into_iter().chain(router.deadline()).min();
         let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
         let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
-        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds()).chain(self.crew.iter().flat_map(|c| &c.exchange).map(|e| e.fd()));
+        let exchange = self.crew.as_ref().and_then(|crew| crew.exchange.as_ref()).map(Exchange::fd);
+        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds()).chain(exchange);
         let ready = wait::readable(fds, deadline)?;
         let (pipes_ready, others_ready) = ready.split_at(pipes.len());
 
@@ -109,9 +111,17 @@ impl<'a> Job<'a> {
         }
         if others_ready[1..].contains(&true) {
             self.read_messages();
+            self.serve_exchange();
         }
-        if let Some(e) = self.crew.as_mut().and_then(|c| c.exchange.as_mut()) { e.serve(); e.flush(); }
         Ok(())
+    }
+
+    /// Also after a reaping, since an exit fails the exchange that others wait in.
+    fn serve_exchange(&mut self) {
+        if let Some(exchange) = self.crew.as_mut().and_then(|crew| crew.exchange.as_mut()) {
+            exchange.serve();
+            exchange.flush();
+        }
     }
 
     fn read_messages(&mut self) {
@@ -165,15 +175,32 @@ impl<'a> Job<'a> {
     }
 
     fn start(&mut self, attempt: u32) {
-        match (self.workers)(attempt) {
-            Ok(workers) => {
-                let router = &mut self.supervisor.router;
-                let reach = crate::exchange::Reach::Hub { world_size: workers.len() as u32 };
-                let exchange = crate::exchange::Exchange::open(reach, workers.iter().map(|w| w.rank)).ok();
-                self.crew = Some(Crew::start(attempt, workers, self.purpose, self.options, router, self.supervisor.fork_server.clone(), exchange));
-            }
+        match self.assemble(attempt) {
+            Ok(crew) => self.crew = Some(crew),
             Err(refusal) => self.abort(refusal),
         }
+    }
+
+    fn assemble(&mut self, attempt: u32) -> Result<Crew, String> {
+        let mut workers = (self.workers)(attempt)?;
+        let exchange = (self.purpose == Purpose::Work).then(|| self.open_exchange(&mut workers));
+        let exchange = exchange
+            .transpose()
+            .map_err(|error| format!("cannot open a socket for the workers: {error}"))?;
+        Ok(Crew::start(attempt, workers, exchange, self.purpose, self.options, self.supervisor))
+    }
+
+    /// Opens the exchange of one attempt, and tells the workers where it is.
+    fn open_exchange(&self, workers: &mut [Worker]) -> io::Result<Exchange> {
+        let reach = match self.options.has_other_members {
+            true => Reach::CutOff,
+            false => Reach::Hub { world_size: workers.len() as u32 },
+        };
+        let exchange = Exchange::open(reach, workers.iter().map(|worker| worker.rank))?;
+        for worker in workers {
+            worker.process.set.push((SOCKET_VARIABLE.into(), exchange.address().into()));
+        }
+        Ok(exchange)
     }
 
     fn announce(&mut self, notice: Notice) {

@@ -69,6 +69,7 @@ pub struct Worker {
     /// The signal that makes it print its stacks when the job hangs. Without one, the Pythons
     /// among its processes get SIGABRT, which does that under `PYTHONFAULTHANDLER=1`.
     pub stack_signal: Option<Signal>,
+    /// Whether it goes without a session of its own.
     stays_in_session: bool,
 }
 
@@ -104,6 +105,8 @@ pub struct Options {
     pub logs: Option<Logs>,
     /// What to collect from the output.
     pub metrics: Vec<Metric>,
+    /// Whether the job has workers that another muster supervises.
+    pub has_other_members: bool,
 }
 
 /// The process that starts and watches all others. Dropping it writes out the remaining output.
@@ -141,7 +144,8 @@ impl Supervisor {
             started,
             inbox,
             router,
-            scratch, fork_server: None,
+            scratch,
+            fork_server: None,
             unread: Vec::new(),
             stall_limit,
             deadline: None,
