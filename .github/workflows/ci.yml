@@ -1,0 +1,32 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    container:
+      # Debian 12 has the Python, Slurm and MPI versions that the manual names.
+      image: rust:1.95-bookworm
+      # The multi-node tests make network namespaces.
+      options: --privileged --init
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install what a Rust image lacks
+        run: |
+          git config --global --add safe.directory "$PWD"
+          rustup component add clippy rustfmt
+          apt-get update
+          apt-get install --yes --no-install-recommends python3-dev python3-venv
+      - run: .ci/run

@@ -1,0 +1,1 @@
+"""muster's benchmarks. `scripts/bench` sets them up and runs them."""

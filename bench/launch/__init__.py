@@ -1,0 +1,1 @@
+"""Measures muster beside torchrun, mpirun and a shell loop, on one node."""
