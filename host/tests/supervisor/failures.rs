@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
+use super::new_rig;
 use crate::rig::{MUSTER, Rig};
 
 /// The summary, with the host's name and the time taken out.
@@ -15,7 +16,7 @@ fn summary(rig: &Rig) -> String {
 
 #[test]
 fn the_first_failure_leads_and_the_others_are_listed_as_stopped() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = "case $MUSTER_RANK in
         0) trap 'exit 1' TERM; ready; idle;;
         2) await ready.0; echo step 7; echo disk is full >&2; exit 42;;
@@ -35,14 +36,14 @@ muster: rank 2 exited with status 42
 
 #[test]
 fn a_worker_that_was_killed_gives_128_plus_its_signal() {
-    let rig = Rig::new();
+    let rig = new_rig();
     assert_eq!(rig.run("-n 2", "[ $MUSTER_RANK = 0 ] || kill -KILL $$"), 137);
     assert_eq!(summary(&rig), "muster: rank 1 was killed by SIGKILL\n");
 }
 
 #[test]
 fn a_rank_that_is_slow_to_die_of_its_error_is_still_the_one_blamed() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = r#"raise() { printf 'Traceback (most recent call last):\n  File "x"\n%s\n' "$1" >&2; }
         if [ $MUSTER_RANK = 1 ]; then raise 'ValueError: bad batch'; await gone; sleep 0.1; exit 3; fi
         until grep -q "^.1. ValueError" stderr; do sleep 0.02; done
@@ -61,7 +62,7 @@ muster: rank 1 exited with status 3
 
 #[test]
 fn the_error_file_of_record_is_honoured_even_for_a_hidden_rank() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = r#"[ $MUSTER_RANK = 0 ] && exit
         echo '{"message": {"message": "OSError: gone", "extraInfo": {"py_callstack": "frame"}}}' \
             > "$TORCHELASTIC_ERROR_FILE"; exit 1"#;
@@ -79,12 +80,13 @@ fn a_command_that_cannot_start_says_why_and_is_not_retried() {
         ("./job", "echo a shell ran this\n", 0o755, 126, "`#!` line"),
         ("./job", "#!/bin/sh\r\n", 0o755, 127, "line endings"),
     ] {
-        let rig = Rig::new();
+        let rig = new_rig();
         // Written by another process: a thread of this one may fork while the file is open.
         let mut write = rig.program("sh");
         write.args(["-c", r#"printf %s "$0" > job"#, content]).status().unwrap();
         fs::set_permissions(rig.path("job"), Permissions::from_mode(mode)).unwrap();
-        let job = rig.spawn(rig.program(MUSTER).args(["run", "-n2", "--max-restarts=3", name]));
+        let arguments = ["run", rig.method_flag(), "-n2", "--max-restarts=3", "--python", name];
+        let job = rig.spawn(rig.program(MUSTER).args(arguments).arg("train.py"));
         assert_eq!(job.finish(), status, "{why}");
         assert_eq!(rig.read("stderr").matches(why).count(), 1, "{}", rig.read("stderr"));
     }

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use super::new_rig;
 use crate::rig::{MUSTER, Rig};
 
 /// Runs `muster plan --json`. Of `line`'s words, those that begin with a capital are variables.
@@ -21,7 +22,7 @@ fn try_plan(rig: &Rig, line: &str) -> i32 {
 
 #[track_caller]
 fn plan(line: &str) -> Value {
-    let rig = Rig::new();
+    let rig = new_rig();
     assert_eq!(try_plan(&rig, line), 0, "{line}\n{}", rig.read("stderr"));
     rig.json("stdout")["workers"].take()
 }
@@ -128,7 +129,7 @@ fn what_cannot_apply_is_refused_by_name() {
         ("PET_NO_PYTHON=yes", 125, "PET_NO_PYTHON"),
         ("PET_NNODES=2 PET_NODE_RANK=2", 125, "PET_NODE_RANK"),
     ] {
-        let rig = Rig::new();
+        let rig = new_rig();
         assert_eq!(try_plan(&rig, &format!("{line} t.py")), status, "{line}");
         rig.assert_said(words);
     }
@@ -136,7 +137,7 @@ fn what_cannot_apply_is_refused_by_name() {
 
 #[test]
 fn redirects_tee_filters_and_tags_decide_what_is_shown() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let flags = "-n 3 -r 3 -t 0:1,1:2,2:3 --local-ranks-filter 0,1 --log-dir logs --role r \
         --log-line-prefix-template [${role_name}${local_rank}]:";
     assert_eq!(rig.run(flags, "echo out; echo err >&2"), 0);
@@ -150,7 +151,7 @@ fn redirects_tee_filters_and_tags_decide_what_is_shown() {
 
 #[test]
 fn redirected_output_is_kept_even_without_a_log_directory() {
-    let rig = Rig::new();
+    let rig = new_rig();
     assert!(rig.muster("--redirects 1", "echo kept").status().unwrap().success());
     let logs = fs::read_dir(rig.path("tmp")).unwrap().next().unwrap().unwrap().path();
     rig.assert_said(&format!("logs are in {}", logs.display()));

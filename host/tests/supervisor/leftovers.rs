@@ -8,20 +8,21 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::{Signal, geteuid, kill_process_group};
 
-use crate::rig::{FAMILY, MUSTER, Rig, send, status_field};
+use super::new_rig;
+use crate::rig::{FAMILY, MUSTER, send, status_field};
 
 #[test]
 fn daemons_go_when_the_job_succeeds_fails_or_is_stopped() {
     for (ending, status) in [("exit 0", 0), ("exit $MUSTER_RANK", 1), ("kill $PPID; idle", 143)] {
         let script = format!("{FAMILY} await ready.0 ready.1; {ending}");
-        assert_eq!(Rig::new().run("-n 2", &script), status, "{ending}");
+        assert_eq!(new_rig().run("-n 2", &script), status, "{ending}");
     }
 }
 
 #[test]
 fn sigkill_to_muster_or_to_its_group_takes_everything_along() {
     for is_to_group in [false, true] {
-        let rig = Rig::new();
+        let rig = new_rig();
         let job = rig.start("-n 4", &format!("{FAMILY} trap '' TERM; idle"));
         rig.wait_until_ready(4);
         assert!(rig.worker_processes().len() >= 12);
@@ -35,7 +36,7 @@ fn sigkill_to_muster_or_to_its_group_takes_everything_along() {
 
 #[test]
 fn sigkill_to_the_supervisor_takes_everything_along() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 4", &format!("{FAMILY} idle"));
     rig.wait_until_ready(4);
     send(job.supervisor(), Signal::KILL);
@@ -45,7 +46,7 @@ fn sigkill_to_the_supervisor_takes_everything_along() {
 
 #[test]
 fn sigkill_to_both_still_takes_the_workers_along() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let mut job = rig.start("-n 2", "ready; exec sleep 1000");
     rig.wait_until_ready(2);
     let both = [job.supervisor(), job.guard()];
@@ -57,7 +58,7 @@ fn sigkill_to_both_still_takes_the_workers_along() {
 
 #[test]
 fn a_worker_that_keeps_forking_does_not_escape() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let spawner = "trap '' TERM; ready; while :; do setsid sleep 1000 & sleep 0.01; done";
     let job = rig.start("-n 2 --shutdown-timeout 0.2", spawner);
     rig.wait_until_ready(2);
@@ -67,16 +68,16 @@ fn a_worker_that_keeps_forking_does_not_escape() {
 
 #[test]
 fn a_child_that_muster_inherited_is_no_part_of_the_job() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let mut shell = rig.program("sh");
-    shell.args(["-c", r#"sleep 1000 & exec "$@""#, "sh", MUSTER]).args(Rig::arguments("-n 2", ":"));
+    shell.args(["-c", r#"sleep 1000 & exec "$@""#, "sh", MUSTER]).args(rig.arguments("-n 2", ":"));
     assert!(shell.status().unwrap().success());
     rig.wait_until("the one bystander", || rig.processes().len() == 1);
 }
 
 #[test]
 fn orphans_are_reaped_while_the_job_runs() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 1", "sh -c 'sleep 0.1 & echo $! > orphan'; ready; await done");
     rig.wait_until_ready(1);
     let orphan = format!("/proc/{}", rig.read("orphan").trim());
@@ -87,7 +88,7 @@ fn orphans_are_reaped_while_the_job_runs() {
 
 #[test]
 fn muster_sleeps_while_the_workers_are_quiet() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 2 --hang-timeout 1h --timeout 2h", "printf prompt; ready; idle");
     rig.wait_until_ready(2);
     let both = [job.guard(), job.supervisor()];
@@ -107,11 +108,11 @@ fn muster_sleeps_while_the_workers_are_quiet() {
 #[test]
 fn neither_root_nor_pidfd_is_needed() {
     const NOBODY: u32 = 65534;
-    let rig = Rig::new();
+    let rig = new_rig();
     // By descriptor, since another user may not be able to enter the build directory.
     let binary = File::open(MUSTER).unwrap();
     let mut command = rig.program(&format!("/proc/self/fd/{}", binary.as_raw_fd()));
-    command.args(Rig::arguments("-n 2", &format!("{FAMILY} idle"))).env("PATH", "/usr/bin:/bin");
+    command.args(rig.arguments("-n 2", &format!("{FAMILY} idle"))).env("PATH", "/usr/bin:/bin");
     if geteuid().is_root() {
         for directory in [".", "tmp"] {
             fs::set_permissions(rig.path(directory), Permissions::from_mode(0o777)).unwrap();

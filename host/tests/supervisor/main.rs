@@ -1,12 +1,42 @@
-//! `muster run`, end to end: the real binary with real process trees.
+//! `muster run`, end to end: the real binary with real process trees, under each start method.
+#![allow(clippy::duplicate_mod, reason = "the one suite is compiled for each start method")]
 
-mod failures;
-mod flags;
-mod leftovers;
-mod output;
-mod report;
-mod restarts;
 mod rig;
-mod signals;
-mod soak;
-mod terminal;
+
+use rig::{Rig, StartMethod};
+
+#[path = "."]
+mod spawned {
+    mod failures;
+    mod flags;
+    mod leftovers;
+    mod output;
+    mod report;
+    mod restarts;
+    mod signals;
+    mod soak;
+    mod sync;
+    mod terminal;
+
+    fn new_rig() -> crate::Rig {
+        crate::Rig::new(crate::StartMethod::Spawn)
+    }
+}
+
+#[path = "."]
+mod forked {
+    mod failures;
+    mod flags;
+    mod leftovers;
+    mod output;
+    mod report;
+    mod restarts;
+    mod signals;
+    mod soak;
+    mod sync;
+    mod terminal;
+
+    fn new_rig() -> crate::Rig {
+        crate::Rig::new(crate::StartMethod::Fork)
+    }
+}

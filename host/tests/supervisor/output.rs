@@ -6,7 +6,8 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 
-use crate::rig::{Rig, status_field};
+use super::new_rig;
+use crate::rig::status_field;
 
 /// Checks that each of `workers` ranks has the lines 1 to `count`, once, whole and in order.
 fn assert_counted(output: &str, workers: usize, count: u32) {
@@ -22,7 +23,7 @@ fn assert_counted(output: &str, workers: usize, count: u32) {
 
 #[test]
 fn lines_are_whole_tagged_and_on_their_own_stream() {
-    let rig = Rig::new();
+    let rig = new_rig();
     assert_eq!(rig.run("-q -n 4", "seq 50000 & seq 30000 >&2; wait"), 0);
     assert_counted(&rig.read("stdout"), 4, 50_000);
     assert_counted(&rig.read("stderr"), 4, 30_000);
@@ -30,7 +31,7 @@ fn lines_are_whole_tagged_and_on_their_own_stream() {
 
 #[test]
 fn lines_stay_whole_when_both_streams_are_one_pipe() {
-    let (rig, (mut reader, writer)) = (Rig::new(), io::pipe().unwrap());
+    let (rig, (mut reader, writer)) = (new_rig(), io::pipe().unwrap());
     let script = "if [ $MUSTER_RANK -lt 2 ]; then seq 100000; else seq 100000 >&2; fi";
     let job =
         rig.spawn(rig.muster("-q -n 4", script).stdout(writer.try_clone().unwrap()).stderr(writer));
@@ -42,7 +43,7 @@ fn lines_stay_whole_when_both_streams_are_one_pipe() {
 
 #[test]
 fn a_line_in_two_parts_has_one_tag_and_a_last_line_needs_no_newline() {
-    let rig = Rig::new();
+    let rig = new_rig();
     assert_eq!(rig.run("-n 2", "printf one; sleep 0.2; printf ' line\nlast'"), 0);
     assert_eq!(
         rig.sorted_lines("stdout"),
@@ -52,7 +53,7 @@ fn a_line_in_two_parts_has_one_tag_and_a_last_line_needs_no_newline() {
 
 #[test]
 fn any_bytes_pass_and_a_lone_worker_is_not_tagged() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let bytes: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     fs::write(rig.path("data"), &bytes).unwrap();
     assert_eq!(rig.run("-n 1", "cat data"), 0);
@@ -66,7 +67,7 @@ fn any_bytes_pass_and_a_lone_worker_is_not_tagged() {
 
 #[test]
 fn a_prompt_appears_at_once_and_can_be_answered() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = "[ $MUSTER_RANK = 0 ] || { printf 'name? '; read name; echo hello $name; }";
     let mut job = rig.spawn(rig.muster("-n 2", script).stdin(Stdio::piped()));
     rig.wait_for_text("stdout", "[1] name? ");
@@ -77,7 +78,7 @@ fn a_prompt_appears_at_once_and_can_be_answered() {
 
 #[test]
 fn only_the_bar_of_rank_0_is_drawn_and_at_once() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 2", r"printf '\r10%%'; await go; printf '\r99%%\n'");
     rig.wait_for_text("stdout", "\r[0] 10%");
     rig.touch("go");
@@ -90,7 +91,7 @@ fn only_the_bar_of_rank_0_is_drawn_and_at_once() {
 #[test]
 fn an_endless_line_and_a_slow_reader_cost_no_memory_and_lose_nothing() {
     const SIZE: u64 = 100_000_000;
-    let rig = Rig::new();
+    let rig = new_rig();
     let script =
         format!("ready; await go; [ $MUSTER_RANK = 0 ] || head -c {SIZE} /dev/zero; await done");
     let mut job = rig.spawn(rig.muster("-n 2", &script).stdout(Stdio::piped()));
@@ -110,7 +111,7 @@ fn an_endless_line_and_a_slow_reader_cost_no_memory_and_lose_nothing() {
 
 #[test]
 fn a_reader_that_comes_late_gets_everything() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let mut job = rig.spawn(rig.muster("-n 2", "seq 20000; ready").stdout(Stdio::piped()));
     rig.wait_until_ready(2);
     rig.wait_until("the workers to go", || rig.worker_processes().is_empty());
@@ -124,7 +125,7 @@ fn a_blocked_destination_delays_neither_a_signal_nor_a_failure() {
     let script = "trap 'echo saving; exit 0' TERM; yes | tee /dev/stderr & ready; \
         await fail.$MUSTER_RANK; exit 7";
     for status in [0, 7] {
-        let (rig, (reader, writer)) = (Rig::new(), io::pipe().unwrap());
+        let (rig, (reader, writer)) = (new_rig(), io::pipe().unwrap());
         let mut command = rig.muster("-n 2 --shutdown-timeout 1h", script);
         let job = rig.spawn(command.stdout(writer.try_clone().unwrap()).stderr(writer));
         rig.wait_until_ready(2);
@@ -142,7 +143,7 @@ fn a_closed_or_full_destination_is_reported_once_and_the_job_goes_on() {
     let closed = Stdio::from(io::pipe().unwrap().1);
     let full = Stdio::from(File::create("/dev/full").unwrap());
     for destination in [closed, full] {
-        let rig = Rig::new();
+        let rig = new_rig();
         let job = rig.spawn(rig.muster("-n 2", "seq 100000 && ready").stdout(destination));
         assert_eq!(job.finish(), 0);
         assert!(rig.has("ready.0") && rig.has("ready.1"));
@@ -152,7 +153,7 @@ fn a_closed_or_full_destination_is_reported_once_and_the_job_goes_on() {
 
 #[test]
 fn the_log_directory_keeps_each_rank_and_attempt_in_full() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let flags = "-n 2 --log-dir logs --rdzv-id job --max-restarts 1 --ranks-filter 0 \
         --duplicate-stderr-filters warn,,ing";
     let script = r#"printf "\r1\r2 $MUSTER_ATTEMPT"; printf 'warn\nwarn,ing\n' >&2
@@ -177,9 +178,9 @@ fn the_log_directory_keeps_each_rank_and_attempt_in_full() {
 
 #[test]
 fn more_workers_than_the_soft_limit_on_files_can_run() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let mut shell = rig.program("sh");
     shell.args(["-c", r#"ulimit -Sn 64; exec "$@""#, "sh", crate::rig::MUSTER]);
-    assert_eq!(rig.spawn(shell.args(Rig::arguments("-n 100", "seq 3"))).finish(), 0);
+    assert_eq!(rig.spawn(shell.args(rig.arguments("-n 100", "seq 3"))).finish(), 0);
     assert_counted(&rig.read("stdout"), 100, 3);
 }

@@ -6,11 +6,11 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::rig::Rig;
+use super::new_rig;
 
 #[test]
 fn metrics_reach_the_summary_and_the_report() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let flags =
         r"-n 2 --report r --metric loss=^loss=(\S+) --metric phase=in\s(\w+) --metric no=(zz)";
     let script =
@@ -30,7 +30,7 @@ fn metrics_reach_the_summary_and_the_report() {
 
 #[test]
 fn the_report_has_the_plan_and_every_attempt_but_no_secret() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = r#"[ $MUSTER_RANK = 0 ] && idle
         echo "bad login $HF_TOKEN $DB_PASSWORD" >&2; exit $((3 + MUSTER_ATTEMPT))"#;
     let flags =
@@ -66,7 +66,7 @@ fn every_ending_is_reported() {
         ("", "ready; idle", Some(Signal::TERM), "stopped", 143),
         ("", "ready; idle", Some(Signal::KILL), "stopped", 137),
     ] {
-        let rig = Rig::new();
+        let rig = new_rig();
         let job = rig.start(&format!("--report r {flags}"), script);
         if let Some(signal) = signal {
             rig.wait_until_ready(1);
@@ -81,7 +81,7 @@ fn every_ending_is_reported() {
 
 #[test]
 fn a_report_replaces_the_old_file_whole_and_keeps_a_link_to_it() {
-    let rig = Rig::new();
+    let rig = new_rig();
     rig.touch("old");
     symlink("old", rig.path("link")).unwrap();
     let inode = || fs::metadata(rig.path("old")).unwrap().ino();
@@ -97,7 +97,7 @@ fn a_report_replaces_the_old_file_whole_and_keeps_a_link_to_it() {
 #[test]
 fn a_place_that_cannot_be_written_is_refused_before_any_worker_starts() {
     for (flag, path) in [("--report", "tmp"), ("--report", "stdout/r"), ("--log-dir", "stdout")] {
-        let rig = Rig::new();
+        let rig = new_rig();
         assert_eq!(rig.run(&format!("{flag} {path}"), "ready"), 125);
         assert_eq!(rig.read("stderr").matches(&format!("error: {flag}: ")).count(), 1);
         assert!(!rig.has("ready.0"));

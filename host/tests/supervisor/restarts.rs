@@ -5,11 +5,11 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 
-use crate::rig::Rig;
+use super::new_rig;
 
 #[test]
 fn a_restart_begins_when_every_old_process_is_gone() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = r#"
         echo $MUSTER_ATTEMPT $TORCHELASTIC_RESTART_COUNT
         for old in $(cat pids.$((MUSTER_ATTEMPT - 1)) 2> /dev/null); do
@@ -30,12 +30,12 @@ fn a_restart_begins_when_every_old_process_is_gone() {
 
 #[test]
 fn when_restarts_run_out_the_status_is_the_last_failures() {
-    assert_eq!(Rig::new().run("--max-restarts 2", "exit $((10 + MUSTER_ATTEMPT))"), 12);
+    assert_eq!(new_rig().run("--max-restarts 2", "exit $((10 + MUSTER_ATTEMPT))"), 12);
 }
 
 #[test]
 fn some_statuses_rule_out_a_restart() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let flags = "--max-restarts 9 --no-restart-on 3,11";
     assert_eq!(rig.run(flags, "exit $((10 + MUSTER_ATTEMPT))"), 11);
     rig.assert_said("status 11 rules out a restart");
@@ -43,7 +43,7 @@ fn some_statuses_rule_out_a_restart() {
 
 #[test]
 fn a_signal_ends_a_crash_loop() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("--max-restarts 1000", "trap '' TERM; exit 6");
     rig.wait_for_text("stderr", "restarting in 1s");
     job.signal(Signal::TERM);
@@ -52,7 +52,7 @@ fn a_signal_ends_a_crash_loop() {
 
 #[test]
 fn the_timeout_gives_124_however_the_workers_leave() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = "trap 'exit 0' TERM; while :; do echo busy; sleep 0.05; done";
     assert_eq!(rig.run("-n 2 --timeout 0.5 --max-restarts 3", script), 124);
     rig.assert_said("--timeout");
@@ -61,7 +61,7 @@ fn the_timeout_gives_124_however_the_workers_leave() {
 
 #[test]
 fn a_hang_fails_the_job_or_restarts_it() {
-    let rig = Rig::new();
+    let rig = new_rig();
     assert_eq!(rig.run("-n 2 --hang-timeout 0.3", "idle"), 124);
     rig.assert_said("the job hung");
 
@@ -74,12 +74,12 @@ fn a_hang_fails_the_job_or_restarts_it() {
 fn output_from_any_rank_is_no_hang_even_if_it_is_not_shown() {
     let script = "[ $MUSTER_RANK = 0 ] && await done && exit
         for tick in $(seq 30); do printf .; sleep 0.1; done; : > done";
-    assert_eq!(Rig::new().run("-n 2 --hang-timeout 2 --ranks-filter 0", script), 0);
+    assert_eq!(new_rig().run("-n 2 --hang-timeout 2 --ranks-filter 0", script), 0);
 }
 
 #[test]
 fn blocked_output_is_no_hang() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let mut command = rig.muster("--hang-timeout 2", "ready; head -c 9000000 /dev/zero");
     let mut job = rig.spawn(command.stdout(Stdio::piped()));
     rig.wait_until_ready(1);

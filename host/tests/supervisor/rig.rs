@@ -28,21 +28,35 @@ pub const FAMILY: &str = r#"
     sh -c 'setsid sh -c "trap \"\" TERM; : > ready.$MUSTER_RANK; exec sleep 1000" & sleep 1000' &
 "#;
 
+/// Only Python can be forked, so a fork becomes the command, less what Python itself ignores.
+const BECOME: &str = "import os, signal, sys
+for ignored in signal.SIGPIPE, signal.SIGXFSZ: signal.signal(ignored, signal.SIG_DFL)
+os.execvp(sys.argv[1], sys.argv[1:])";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StartMethod {
+    Spawn,
+    Fork,
+}
+
 pub struct Rig {
     directory: TempDir,
+    method: StartMethod,
 }
 
 impl Rig {
-    pub fn new() -> Self {
+    pub fn new(method: StartMethod) -> Self {
         let directory = tempfile::tempdir().unwrap();
         fs::create_dir(directory.path().join("tmp")).unwrap();
-        Self { directory }
+        Self { directory, method }
     }
 
     /// `program`, with an environment of its own, writing to the files `stdout` and `stderr`.
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.directory).env_clear().env("PATH", env!("PATH"));
+        command.current_dir(&self.directory).env_clear();
+        // The system's Python starts faster than a version manager's.
+        command.env("PATH", concat!("/usr/bin:", env!("PATH")));
         command.env("TMPDIR", self.path("tmp")).env("RIG", self.directory.path());
         command.env("CUDA_VISIBLE_DEVICES", "").env("MUSTER_DEVICE_ROOT", self.path("tmp"));
         command.env("NO_GCE_CHECK", "true").stdin(Stdio::null());
@@ -54,13 +68,29 @@ impl Rig {
     /// `muster run FLAGS sh -c SCRIPT`, with `flags` split at spaces.
     pub fn muster(&self, flags: &str, script: &str) -> Command {
         let mut command = self.program(MUSTER);
-        command.args(Self::arguments(flags, script)).process_group(0);
+        command.args(self.arguments(flags, script)).process_group(0);
         command
     }
 
-    pub fn arguments(flags: &str, script: &str) -> Vec<String> {
-        let words = ["run"].into_iter().chain(flags.split_whitespace()).chain(["sh", "-c"]);
-        words.map(String::from).chain([format!("{PRELUDE}\n{script}")]).collect()
+    pub fn arguments(&self, flags: &str, script: &str) -> Vec<String> {
+        self.arguments_for(flags, &["sh", "-c", &format!("{PRELUDE}\n{script}")])
+    }
+
+    /// `run FLAGS COMMAND`, by this rig's start method.
+    pub fn arguments_for(&self, flags: &str, command: &[&str]) -> Vec<String> {
+        let mut words = vec!["run", self.method_flag()];
+        words.extend(flags.split_whitespace());
+        if self.method == StartMethod::Fork {
+            words.extend(["python3", "-S", "-c", BECOME]);
+        }
+        words.iter().chain(command).map(|&word| word.into()).collect()
+    }
+
+    pub fn method_flag(&self) -> &'static str {
+        match self.method {
+            StartMethod::Spawn => "--start-method=spawn",
+            StartMethod::Fork => "--start-method=fork",
+        }
     }
 
     pub fn start(&self, flags: &str, script: &str) -> Job<'_> {
@@ -134,17 +164,12 @@ impl Rig {
 
     /// The living processes that inherited this rig's environment.
     pub fn processes(&self) -> Vec<Pid> {
-        self.processes_with(&format!("RIG={}", self.directory.path().display()), all_processes())
+        processes_with(&format!("RIG={}", self.directory.path().display()), all_processes())
     }
 
     /// The living workers, and their descendants.
     pub fn worker_processes(&self) -> Vec<Pid> {
-        self.processes_with("GROUP_RANK=0", self.processes())
-    }
-
-    fn processes_with(&self, variable: &str, mut processes: Vec<Pid>) -> Vec<Pid> {
-        processes.retain(|&pid| proc_file(pid, "environ").split('\0').any(|set| set == variable));
-        processes
+        processes_with("MUSTER_SOCKET=", self.processes())
     }
 
     #[track_caller]
@@ -213,6 +238,13 @@ pub fn status_field(pid: Pid, name: &str) -> String {
 
 fn proc_file(pid: Pid, name: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()).into()
+}
+
+/// Those with a variable whose `NAME=VALUE` begins so.
+fn processes_with(start: &str, mut processes: Vec<Pid>) -> Vec<Pid> {
+    processes
+        .retain(|&pid| proc_file(pid, "environ").split('\0').any(|set| set.starts_with(start)));
+    processes
 }
 
 fn all_processes() -> Vec<Pid> {

@@ -2,7 +2,8 @@
 
 use rustix::process::Signal;
 
-use crate::rig::{MUSTER, Rig, send, status_field};
+use super::new_rig;
+use crate::rig::{MUSTER, send, status_field};
 
 const DEAF: &str = "trap 'echo heard' TERM INT; ready; idle";
 
@@ -12,7 +13,7 @@ fn a_stop_signal_is_passed_on_as_it_is_and_the_status_is_the_workers_own() {
     for (signal, (name, status)) in
         signals.into_iter().zip([("TERM", 0), ("INT", 3), ("HUP", 0), ("QUIT", 9)])
     {
-        let rig = Rig::new();
+        let rig = new_rig();
         let script = format!("trap 'echo saved; exit {status}' {name}; ready; await never");
         let job = rig.start("-n 2 --max-restarts 3", &script);
         rig.wait_until_ready(2);
@@ -25,7 +26,7 @@ fn a_stop_signal_is_passed_on_as_it_is_and_the_status_is_the_workers_own() {
 
 #[test]
 fn workers_that_outstay_the_grace_period_are_killed() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 2 --shutdown-timeout 0.3", DEAF);
     rig.wait_until_ready(2);
     job.signal(Signal::TERM);
@@ -35,7 +36,7 @@ fn workers_that_outstay_the_grace_period_are_killed() {
 
 #[test]
 fn a_second_interrupt_kills_at_once() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 2 --shutdown-timeout 1h", DEAF);
     rig.wait_until_ready(2);
     job.signal(Signal::INT);
@@ -46,7 +47,7 @@ fn a_second_interrupt_kills_at_once() {
 
 #[test]
 fn one_interrupt_to_both_of_musters_processes_counts_once() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 2", "trap 'await saved; exit 0' INT; ready; await never");
     rig.wait_until_ready(2);
     [job.supervisor(), job.guard()].into_iter().for_each(|pid| send(pid, Signal::INT));
@@ -57,7 +58,7 @@ fn one_interrupt_to_both_of_musters_processes_counts_once() {
 
 #[test]
 fn a_trainer_under_a_wrapper_script_gets_the_whole_grace_period() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 1", "(trap 'await go; : > saved; exit' TERM; ready; idle); echo after");
     rig.wait_until_ready(1);
     job.signal(Signal::TERM);
@@ -69,7 +70,7 @@ fn a_trainer_under_a_wrapper_script_gets_the_whole_grace_period() {
 
 #[test]
 fn user_signals_reach_the_workers_but_not_their_children_and_the_job_goes_on() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = "trap 'echo one' USR1; trap 'echo two' USR2; sleep 1000 & ready; await done; \
         kill $!; wait $!; [ $? = 143 ]";
     let job = rig.start("-n 2", script);
@@ -84,7 +85,7 @@ fn user_signals_reach_the_workers_but_not_their_children_and_the_job_goes_on() {
 
 #[test]
 fn signals_to_handle_chooses_those_that_end_the_job() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job = rig.start("-n 1 --signals-to-handle SIGTERM,SIGUSR1", DEAF);
     rig.wait_until_ready(1);
     job.signal(Signal::INT);
@@ -96,9 +97,9 @@ fn signals_to_handle_chooses_those_that_end_the_job() {
 
 #[test]
 fn under_nohup_a_hangup_changes_nothing() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = "trap 'exit 0' USR2; kill -HUP $$; ready; await never";
-    let job = rig.spawn(rig.program("nohup").arg(MUSTER).args(Rig::arguments("-n 1", script)));
+    let job = rig.spawn(rig.program("nohup").arg(MUSTER).args(rig.arguments("-n 1", script)));
     rig.wait_until_ready(1);
     send(job.supervisor(), Signal::HUP);
     job.signal(Signal::HUP);
@@ -109,10 +110,10 @@ fn under_nohup_a_hangup_changes_nothing() {
 
 #[test]
 fn workers_start_with_no_signal_blocked_or_ignored() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let mut command = rig.program("env");
     command.args(["--default-signal", "--ignore-signal=CHLD", "--block-signal=TERM", MUSTER]);
-    command.args(["run", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]);
+    command.args(rig.arguments_for("", &["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]));
     assert_eq!(rig.spawn(&mut command).finish(), 0);
     for line in rig.sorted_lines("stdout") {
         let mask = u64::from_str_radix(line.split_whitespace().last().unwrap(), 16).unwrap();
@@ -124,7 +125,7 @@ fn workers_start_with_no_signal_blocked_or_ignored() {
 
 #[test]
 fn suspension_stops_the_workers_and_the_hang_clock() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let job =
         rig.start("-n 2 --hang-timeout 2", "ready; until [ -e done ]; do echo; sleep 0.05; done");
     rig.wait_until_ready(2);

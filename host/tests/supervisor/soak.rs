@@ -11,7 +11,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use rustix::process::{Pid, Signal};
 
-use crate::rig::{Rig, send};
+use super::new_rig;
+use crate::rig::send;
 
 const LAUNCHES: u32 = 500;
 
@@ -56,7 +57,7 @@ fn disturbance() -> impl Strategy<Value = Disturbance> {
 }
 
 fn launch(workers: u32, victim: u32, delay: Duration, disturbance: Disturbance) {
-    let rig = Rig::new();
+    let rig = new_rig();
     let restarts =
         if let Disturbance::KillWorker { restarts } = disturbance { restarts } else { 0 };
     let flags = format!("-n {workers} --max-restarts {restarts} --shutdown-timeout 1 --report r");

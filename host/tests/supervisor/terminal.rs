@@ -8,6 +8,7 @@ use std::{ptr, thread};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
+use super::new_rig;
 use crate::rig::{Job, MUSTER, Rig, status_field};
 
 const CTRL_C: &str = "\x03";
@@ -28,7 +29,7 @@ impl<'a> Session<'a> {
     fn start(rig: &'a Rig, commands: &str, flags: &str, script: &str) -> Self {
         let (controller, terminal) = open_terminal();
         let mut shell = rig.program("sh");
-        shell.args(["-m", "-c", commands, "sh", MUSTER]).args(Rig::arguments(flags, script));
+        shell.args(["-m", "-c", commands, "sh", MUSTER]).args(rig.arguments(flags, script));
         let copy = || terminal.try_clone().unwrap();
         shell.stdin(copy()).stdout(copy()).stderr(copy());
         let adopt = || {
@@ -70,7 +71,7 @@ fn open_terminal() -> (OwnedFd, OwnedFd) {
 
 #[test]
 fn a_lone_worker_has_the_terminal_and_gives_it_back() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let script = "[ -t 0 ] && [ -t 1 ] && [ -t 2 ] || exit 1
         trap 'echo break' INT; printf '(Pdb) '; until read line < /dev/tty; do :; done; echo got $line";
     // Without job control, nobody but muster would take the terminal back.
@@ -84,7 +85,7 @@ fn a_lone_worker_has_the_terminal_and_gives_it_back() {
 #[test]
 fn ctrl_c_ends_the_job_without_a_restart() {
     for workers in [1, 2] {
-        let rig = Rig::new();
+        let rig = new_rig();
         let flags = format!("-n {workers} --max-restarts 5");
         let mut session =
             Session::start(&rig, r#""$@"; echo "status $?""#, &flags, "ready; exec sleep 1000");
@@ -97,7 +98,7 @@ fn ctrl_c_ends_the_job_without_a_restart() {
 #[test]
 fn ctrl_z_stops_everything_and_fg_resumes_it() {
     for workers in [1, 2] {
-        let rig = Rig::new();
+        let rig = new_rig();
         let script = "ready; [ $MUSTER_RANK = 1 ] && read go < gate && exit
             read line; echo got $line; [ $WORLD_SIZE = 1 ] || echo > gate";
         assert!(rig.program("mkfifo").arg("gate").status().unwrap().success());
@@ -114,7 +115,7 @@ fn ctrl_z_stops_everything_and_fg_resumes_it() {
 
 #[test]
 fn in_the_background_muster_leaves_the_terminal_to_the_shell() {
-    let rig = Rig::new();
+    let rig = new_rig();
     let commands = r#""$@" & read line; echo "shell got $line"; : > done; wait $!"#;
     let mut session = Session::start(&rig, commands, "-n 1", "echo up; await done");
     session.expect("up\r\n").press("mine\n").expect("shell got mine");

@@ -34,7 +34,6 @@ pub(crate) enum Reach {
     /// This is member 0, or the only one.
     Hub { world_size: u32 },
     /// Through the link to member 0.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only a member with a link is one"))]
     Spoke,
     /// They cannot: the job has other members, and this one has no link to them.
     CutOff,
