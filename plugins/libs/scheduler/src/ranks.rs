@@ -29,12 +29,17 @@ impl Ranks {
         if local_count > count {
             return Err(local_size.damaged(&format!("exceeds {}, which is {count}", size.name)));
         }
-        Ok(Self {
+        let ranks = Self {
             rank: rank.index_below(count, &size.name)?,
             size: count,
             local_rank: local_rank.index_below(local_count, &local_size.name)?,
             local_size: local_count,
-        })
+        };
+        if ranks.on_one_node() && ranks.local_rank != ranks.rank {
+            let fault = format!("differs from {}, though all ranks are on this node", rank.name);
+            return Err(local_rank.damaged(&fault));
+        }
+        Ok(ranks)
     }
 
     /// Whether every process is on this node.
