@@ -28,25 +28,33 @@ pub mod framework {
 use std::marker::PhantomData;
 
 use crate::surroundings::Host;
-use crate::{Detection, Launch, Layout, Preferences, Refusal, Request, Topology};
+use crate::{Detection, Launch, Layout, Preferences, Refusal, Request, Surroundings, Topology};
 
 /// Gives a plugin's type the host as its surroundings.
 pub struct Exported<T>(PhantomData<T>);
 
 impl<T: crate::Platform> platform::Guest for Exported<T> {
     fn detect(request: Request) -> Result<Detection, Refusal> {
+        log_panics();
         T::detect(&Host, &request)
     }
 }
 
 impl<T: crate::Framework> framework::Guest for Exported<T> {
     fn prefer(request: Request, topology: Topology) -> Result<Preferences, Refusal> {
+        log_panics();
         T::prefer(&Host, &request, &topology)
     }
 
     fn plan(request: Request, layout: Layout) -> Result<Launch, Refusal> {
+        log_panics();
         T::plan(&Host, &request, &layout)
     }
+}
+
+/// There is no stderr. The host shows the last line logged before a crash.
+fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| Host.log(&panic.to_string().replace('\n', " "))));
 }
 
 /// Makes a type that implements [`Platform`](crate::Platform) this crate's plugin.
