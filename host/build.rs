@@ -2,8 +2,9 @@
 
 #[path = "src/sandbox/engine.rs"]
 mod engine;
-#[path = "src/plugin/section.rs"]
-mod section;
+#[path = "src/plugin/outline.rs"]
+#[expect(dead_code, reason = "the build script needs only part of an outline")]
+mod outline;
 
 use std::fmt::Write as _;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,6 +14,8 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 use wasmtime::error::Context;
 use wasmtime::{Engine, Error, Result};
+
+use outline::Outline;
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=dist/");
@@ -39,17 +42,21 @@ fn main() -> Result<()> {
 /// Gives the plugin's row in the table that `plugin/catalog.rs` includes.
 fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<String> {
     let component = fs::read(path)?;
-    let manifest = section::manifest_text(&component).map_err(Error::msg)?;
+    let Outline { manifest, contract, .. } =
+        Outline::read(&component).map_err(|flaw| Error::msg(flaw.cause))?;
+    let digest = format!("{:x}", Sha256::digest(&component));
 
     // Only the plugins that changed are compiled again.
     let mut key = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut key);
-    let name = format!("{:x}-{:x}.cwasm", Sha256::digest(&component), key.finish());
+    let name = format!("{digest}-{:x}.cwasm", key.finish());
     if !out.join(&name).exists() {
         let draft = out.join("draft");
         fs::write(&draft, engine.precompile_component(&component)?)?;
         fs::rename(draft, out.join(&name))?;
     }
     let code = format!(r#"include_bytes!(concat!(env!("OUT_DIR"), "/{name}"))"#);
-    Ok(format!("BuiltIn {{ manifest: {manifest:?}, code: {code} }}"))
+    Ok(format!(
+        "BuiltIn {{ manifest: {manifest:?}, digest: {digest:?}, contract: {contract:?}, code: {code} }}"
+    ))
 }

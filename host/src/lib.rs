@@ -4,7 +4,10 @@
 //! plan → supervisor. The plugins run in the `sandbox`, `planning` decides, and only `launch` acts.
 
 mod cli;
+mod configuration;
+mod conformance;
 mod contract;
+mod kit;
 mod launch;
 mod limits;
 mod log;
@@ -17,6 +20,7 @@ mod sandbox;
 mod secrets;
 mod surroundings;
 mod text;
+mod toml_text;
 mod wildcard;
 
 /// Runs the `muster` command line. It may fork, so call it first, before any thread exists.

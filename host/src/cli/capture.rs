@@ -7,6 +7,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use super::{pretty_json, print};
+use crate::configuration::Scope;
 use crate::options::{Choices, CommandWords};
 use crate::planning::{Finding, Planner, Roster, Site};
 use crate::plugin::{Kind, Plugin};
@@ -36,11 +37,12 @@ pub struct CaptureArgs {
 
 impl CaptureArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        let recorder = Rc::new(Recorder::new(Live::new(self.choices.devices.assumed())));
-        let planner = super::planner(recorder.clone(), self.choices, &self.words)?;
+        let choices = self.choices.configured(Scope::Machine)?;
+        let recorder = Rc::new(Recorder::new(Live::new(choices.devices.assumed())));
+        let planner = super::planner(recorder.clone(), choices, &self.words)?;
         planner.check_names()?;
 
-        let declared = planner.catalog.all().flat_map(|plugin| plugin.manifest.variable_patterns());
+        let declared = planner.catalog.all().flat_map(Plugin::variable_patterns);
         for pattern in declared.chain(&self.include_env).map(String::as_str).chain(["CUDA_*"]) {
             recorder.variables(pattern);
         }

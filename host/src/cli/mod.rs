@@ -4,7 +4,9 @@ mod caller;
 mod capture;
 mod doctor;
 mod plan;
+mod plugin;
 mod run;
+mod schema;
 mod sync;
 
 use std::io::{self, ErrorKind, Write};
@@ -17,7 +19,6 @@ use tracing::Level;
 
 use crate::options::{Choices, CommandWords};
 use crate::planning::Planner;
-use crate::plugin::Catalog;
 use crate::refusal::Refusal;
 use crate::surroundings::Surroundings;
 use crate::{log, text};
@@ -52,6 +53,11 @@ enum Action {
     Sync(sync::SyncArgs),
     /// Check whether this node is fit to train
     Doctor(doctor::DoctorArgs),
+    /// List, inspect, write and test plugins
+    #[command(subcommand)]
+    Plugin(plugin::PluginAction),
+    /// Print the JSON Schema of one of muster's formats
+    Schema(schema::SchemaArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -68,6 +74,8 @@ pub fn main() -> ExitCode {
         Action::Capture(arguments) => arguments.execute(),
         Action::Sync(arguments) => arguments.execute(),
         Action::Doctor(arguments) => arguments.execute(),
+        Action::Plugin(action) => action.execute(),
+        Action::Schema(arguments) => arguments.execute(),
     };
     result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");
@@ -81,7 +89,7 @@ fn planner(
     words: &CommandWords,
 ) -> Result<Planner, Refusal> {
     Ok(Planner {
-        catalog: Catalog::built_in()?,
+        catalog: choices.catalog()?,
         node,
         choices,
         command: words.command(),

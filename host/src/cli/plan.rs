@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow};
 
 use super::{pretty_json, print};
+use crate::configuration::Scope;
 use crate::contract::Effects;
 use crate::options::{Choices, CommandWords};
 use crate::planning::{Finding, Plan, Planner, Roster, Search, Site, Verdict};
@@ -43,12 +44,14 @@ struct Format {
 
 impl PlanArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        let assumed = self.choices.devices.assumed();
+        let scope = if self.snapshot.is_some() { Scope::Replay } else { Scope::Machine };
+        let choices = self.choices.configured(scope)?;
+        let assumed = choices.devices.assumed();
         let node: Rc<dyn Surroundings> = match &self.snapshot {
             Some(path) => Rc::new(Snapshot::load(&text::to_path(path))?.with_devices(assumed)),
             None => Rc::new(Live::new(assumed)),
         };
-        let planner = super::planner(node, self.choices, &self.words)?;
+        let planner = super::planner(node, choices, &self.words)?;
         let shown = self
             .format
             .show(&planner)

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use super::caller::CallerArgs;
+use crate::configuration::Scope;
 use crate::launch::launch;
 use crate::log;
 use crate::options::{Choices, CommandWords};
@@ -33,9 +34,11 @@ impl RunArgs {
         let supervisor =
             self.caller.supervisor().context("cannot start the supervising process")?;
         log::speak_through(supervisor.voice());
-        let report = self.choices.supervision.report.clone();
-        let node = Rc::new(super::doctor::node_to_run_on(&self.choices));
-        let planner = super::planner(node, self.choices, &self.words);
+        let choices = self.choices.configured(Scope::Machine);
+        let report = choices.as_ref().unwrap_or(&self.choices).supervision.report.clone();
+        let planner = choices.and_then(|choices| {
+            super::planner(Rc::new(super::doctor::node_to_run_on(&choices)), choices, &self.words)
+        });
         let planner =
             planner.map(|planner| Planner { needs_command: planner.command.is_none(), ..planner });
         Ok(launch(supervisor, planner, report).into())

@@ -21,6 +21,7 @@ use crate::{present, text};
 use files::Failure;
 use ports::Ports;
 use report::Report;
+pub use report::ReportJson;
 
 /// How often a platform may ask for set-up before it has to answer.
 const MOST_PREPARATIONS: usize = 3;

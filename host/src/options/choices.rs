@@ -3,17 +3,21 @@
 use std::ops::Deref;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, FromArgMatches};
+use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
 use super::Options;
+use crate::configuration::{Loading, Scope};
 use crate::contract::Pairs;
+use crate::plugin::{Catalog, Source};
 use crate::refusal::Refusal;
 
 /// Options in layers. What is chosen stays chosen, so the strongest source comes first.
 #[derive(Clone, Debug)]
 pub struct Choices {
     options: Options,
+    /// Weakest first, since of two values for one name in `--env` or `--set` the later counts.
     chosen: Vec<Choice>,
+    sources: Vec<Source>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,20 +34,72 @@ fn parser() -> clap::Command {
         .args_override_self(true)
 }
 
+/// An alias would slip past the search for an option that is already chosen, so it does not count.
+fn settable<'a>(parser: &'a clap::Command, name: &str) -> Option<&'a clap::Arg> {
+    let arg = parser.get_arguments().find(|arg| arg.get_long() == Some(name));
+    arg.filter(|_| !Loading::FLAGS.contains(&name))
+}
+
+/// Of a list for an option that is not repeatable, all but the last would be lost in silence.
+fn check_repeats(source: &str, options: &Pairs) -> Result<(), Refusal> {
+    if options.len() < 2 {
+        return Ok(());
+    }
+    let parser = parser();
+    let singles = parser.get_arguments().filter(|arg| !is_repeatable(arg));
+    let is_repeated = |name: &&str| options.iter().filter(|(other, _)| other == name).count() > 1;
+    singles.filter_map(clap::Arg::get_long).find(is_repeated).map_or(Ok(()), |name| {
+        let cause = format!("`{name}` takes one value, and has several");
+        Err(Refusal::new(source, cause, "Write it once, as you would after the flag."))
+    })
+}
+
+fn is_repeatable(arg: &clap::Arg) -> bool {
+    matches!(arg.get_action(), ArgAction::Append)
+}
+
 impl Choices {
-    /// Adds each of `defaults` whose option is not chosen yet.
+    /// These flags, with the configuration files beneath them.
+    pub fn configured(&self, scope: Scope) -> Result<Self, Refusal> {
+        let configurations = self.plugins.loading.configurations(scope)?;
+        let flags = Self { sources: self.plugins.loading.sources(&configurations), ..self.clone() };
+        configurations.iter().try_fold(flags, |choices, file| {
+            check_repeats(&file.origin, &file.options)?;
+            choices.with_defaults(&file.origin, &file.options)
+        })
+    }
+
+    /// The built-in plugins, and those that the flags and the configuration name.
+    pub fn catalog(&self) -> Result<Catalog, Refusal> {
+        let catalog = Catalog::load(&self.sources, &self.plugins.loading.grant)?;
+        if self.plugins.platform.is_none() {
+            catalog.demotions().for_each(|demotion| tracing::warn!("{demotion}"));
+        }
+        Ok(catalog)
+    }
+
+    /// Adds each of `defaults` whose option is not chosen yet, or is repeatable.
     pub fn with_defaults(&self, source: &str, defaults: &Pairs) -> Result<Self, Refusal> {
-        let fresh = defaults.iter().filter(|(name, _)| self.find(name).is_none());
-        let mut chosen = self.chosen.clone();
-        chosen.extend(fresh.map(|(name, value)| Choice {
-            name: name.clone(),
-            value: value.clone(),
-            source: Some(source.into()),
-        }));
-        if chosen.len() == self.chosen.len() {
+        if defaults.is_empty() {
             return Ok(self.clone());
         }
         let parser = parser();
+        let mut chosen = Vec::new();
+        for (name, value) in defaults {
+            let arg = settable(&parser, name).ok_or_else(|| {
+                let names = parser.get_arguments().filter_map(clap::Arg::get_long);
+                let names = names.filter(|name| settable(&parser, name).is_some());
+                Refusal::unknown(source, "option", name, names)
+            })?;
+            // --standalone chooses the count of nodes without naming it.
+            let is_chosen =
+                self.find(name).is_some() || name == "nnodes" && self.job.nnodes.is_some();
+            if !is_chosen || is_repeatable(arg) {
+                let source = Some(source.into());
+                chosen.push(Choice { name: name.clone(), value: value.clone(), source });
+            }
+        }
+        chosen.extend_from_slice(&self.chosen);
         let words: Vec<_> = chosen.iter().filter_map(|choice| choice.as_flag(&parser)).collect();
         let options = parser
             .try_get_matches_from(words)
@@ -53,11 +109,20 @@ impl Choices {
             let cause = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
             Refusal::new(source, cause, "Correct the value there, or override it with the flag.")
         })?;
-        Ok(Self { options, chosen })
+        Ok(Self { options, chosen, sources: self.sources.clone() })
+    }
+
+    /// The same under this framework, whichever was chosen.
+    pub fn with_framework(&self, name: &str) -> Self {
+        let mut choices = self.clone();
+        choices.options.plugins.framework = name.into();
+        choices.chosen.retain(|choice| choice.name != "framework");
+        choices.chosen.push(Choice { name: "framework".into(), value: name.into(), source: None });
+        choices
     }
 
     fn find(&self, name: &str) -> Option<&Choice> {
-        self.chosen.iter().find(|choice| choice.name == name)
+        self.chosen.iter().rfind(|choice| choice.name == name)
     }
 
     pub fn is_flag(&self, name: &str) -> bool {
@@ -77,7 +142,9 @@ impl Choices {
     pub fn for_plugins(&self) -> Pairs {
         let settled = self.settled();
         let is_told = |name: &str| {
-            !matches!(name, "env" | "set") && settled.iter().all(|(other, _)| *other != name)
+            !matches!(name, "env" | "set")
+                && !Loading::FLAGS.contains(&name)
+                && settled.iter().all(|(other, _)| *other != name)
         };
         let as_given = self
             .chosen
@@ -129,7 +196,7 @@ impl FromArgMatches for Choices {
                 }));
             }
         }
-        Ok(Self { options: Options::from_arg_matches(matches)?, chosen })
+        Ok(Self { options: Options::from_arg_matches(matches)?, chosen, sources: Vec::new() })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -175,6 +242,22 @@ mod tests {
             (false, Some(2), 2)
         );
         assert_eq!(choices.origin("nnodes"), "--nnodes, from second");
+    }
+
+    #[test]
+    fn repeatable_options_add_up_with_the_strongest_last() {
+        let choices = flags(&["--env", "A=flag"])
+            .with_defaults("file", &pairs(&[("env", "A=file"), ("env", "B=file")]))
+            .unwrap();
+        assert_eq!(choices.job.env, pairs(&[("A", "file"), ("B", "file"), ("A", "flag")]));
+    }
+
+    #[test]
+    fn a_default_cannot_reach_past_its_name() {
+        for name in ["nproc_per_node", "env=A", "plugin", "config", "pyth", "help"] {
+            let refusal = flags(&["-n", "2"]).with_defaults("p", &pairs(&[(name, "3")]));
+            assert!(refusal.unwrap_err().cause.contains("no option"), "{name}");
+        }
     }
 
     #[test]

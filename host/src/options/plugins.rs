@@ -1,6 +1,7 @@
 //! Which plugins plan the job.
 
 use super::values;
+use crate::configuration::Loading;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Plugins")]
@@ -16,4 +17,7 @@ pub struct PluginOptions {
     /// Give a plugin a setting; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
     pub set: Vec<(String, String)>,
+
+    #[command(flatten)]
+    pub loading: Loading,
 }

@@ -1,42 +1,161 @@
 //! The plugins that muster can choose from.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
+use std::rc::Rc;
 
-use super::{Kind, Manifest, Plugin};
+use super::trust::{self, FREE_PRIORITY, Trust};
+use super::{Digest, Grant, Kind, Manifest, Permission, Plugin, PluginFile};
 use crate::refusal::Refusal;
 use crate::sandbox::Code;
 
 struct BuiltIn {
     manifest: &'static str,
+    digest: &'static str,
+    contract: &'static str,
     code: &'static [u8],
 }
 
 const BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
+/// A plugin that the operator asked for.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    /// What the file must be, and what it may then do.
+    pub pin: Option<Grant>,
+    /// The flag or configuration file that names it.
+    pub origin: String,
+}
+
+#[derive(Clone)]
 pub struct Catalog {
     /// Platforms are in the order in which they are asked.
     plugins: Vec<Plugin>,
 }
 
+impl BuiltIn {
+    fn load(&self) -> Result<Plugin, Refusal> {
+        let refuse = |cause: String| {
+            Refusal::new("a built-in plugin", cause, "Mend it and run scripts/build-plugins.")
+        };
+        Ok(Plugin {
+            manifest: Rc::new(Manifest::parse(self.manifest).map_err(refuse)?),
+            digest: Digest::try_from(self.digest.to_owned())
+                .map_err(|cause| refuse(cause.into()))?,
+            contract: self.contract.into(),
+            path: None,
+            journal: Rc::default(),
+            has_built_in_namesake: false,
+            trust: Rc::new(Trust::BuiltIn),
+            // SAFETY: the build script compiled these bytes, and they are part of this binary.
+            code: Rc::new(unsafe { Code::precompiled(self.code) }),
+        })
+    }
+}
+
+impl Source {
+    fn read(&self) -> Result<PluginFile, Refusal> {
+        let file = PluginFile::read(&self.path).map_err(|refusal| Refusal {
+            location: format!("{}, from {}", refusal.location, self.origin),
+            ..refusal
+        })?;
+        match &self.pin {
+            Some(pin) if pin.digest != file.digest => Err(Refusal::new(
+                self.path.display().to_string(),
+                format!("its digest is {}, but {} pins {}", file.digest, self.origin, pin.digest),
+                "If the change is intended, look it over with `muster plugin inspect` and update the pin.",
+            )),
+            _ => Ok(file),
+        }
+    }
+}
+
 impl Catalog {
     pub fn built_in() -> Result<Self, Refusal> {
-        let plugin = |built_in: &BuiltIn| {
-            let manifest = Manifest::parse(built_in.manifest).map_err(|error| {
-                Refusal::new(
-                    "a built-in plugin's manifest",
-                    error,
-                    "Mend it and run scripts/build-plugins.",
-                )
-            })?;
-            // SAFETY: the build script compiled these bytes, and they are part of this binary.
-            Ok(Plugin::new(manifest, unsafe { Code::precompiled(built_in.code) }))
-        };
-        let mut plugins = BUILT_IN.iter().map(plugin).collect::<Result<Vec<_>, Refusal>>()?;
-        plugins.sort_by_key(|plugin| Reverse(plugin.manifest.detection.priority));
-        Ok(Self { plugins })
+        let plugins = BUILT_IN.iter().map(BuiltIn::load).collect::<Result<_, _>>()?;
+        Ok(Self { plugins }.sorted())
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Plugin> {
+    /// The built-in plugins and these others, strongest source first. A stronger source's plugin
+    /// hides a weaker one's of the same name.
+    pub fn load(sources: &[Source], grants: &[Grant]) -> Result<Self, Refusal> {
+        let files = sources.iter().map(Source::read).collect::<Result<Vec<_>, _>>()?;
+        check_grants(grants, &files)?;
+        let grants = grants.iter().chain(sources.iter().flat_map(|source| &source.pin));
+
+        let built_in = Self::built_in()?;
+        let mut others: Vec<(&Source, Plugin)> = Vec::new();
+        for (source, file) in sources.iter().zip(files) {
+            let own = grants.clone().filter(|grant| grant.digest == file.digest);
+            let permissions: Vec<_> = own.flat_map(|grant| &grant.permissions).copied().collect();
+            let plugin = built_in.examine(file, permissions);
+            match others.iter().find(|(_, other)| other.is_namesake(&plugin.manifest)) {
+                Some((first, other))
+                    if first.origin == source.origin && other.digest != plugin.digest =>
+                {
+                    let paths = [first, source].map(|source| source.path.display());
+                    let cause = format!("{} and {} are both {plugin}", paths[0], paths[1]);
+                    return Err(Refusal::new(&source.origin, cause, "Leave one out."));
+                }
+                Some(_) => {}
+                None => others.push((source, plugin)),
+            }
+        }
+        others.into_iter().try_fold(built_in, |catalog, (_, plugin)| catalog.with(plugin))
+    }
+
+    /// The plugin that a file would be beside these, with these permissions.
+    pub fn examine(&self, file: PluginFile, permissions: Vec<Permission>) -> Plugin {
+        let PluginFile { path, manifest, digest, contract, component } = file;
+        let grant =
+            Grant { digest: digest.clone(), permissions: permissions.into_iter().collect() };
+        let label = format!("{} {}", manifest.kind, manifest.name);
+        Plugin {
+            has_built_in_namesake: self.all().any(|other| other.is_namesake(&manifest)),
+            trust: Rc::new(Trust::new(grant, &manifest, self.all().map(|other| &*other.manifest))),
+            code: Rc::new(Code::portable(component, digest.hex(), label)),
+            manifest: Rc::new(manifest),
+            digest,
+            contract,
+            path: Some(path),
+            journal: Rc::default(),
+        }
+    }
+
+    /// Adds a plugin, if it is granted the place that it takes.
+    pub fn with(mut self, plugin: Plugin) -> Result<Self, Refusal> {
+        if plugin.has_built_in_namesake
+            && let Some(grant) = plugin.trust.lacks(&[Permission::Replace])
+        {
+            let cause =
+                "a built-in plugin has this name, and replacing it needs the grant `replace`";
+            return Err(Refusal::new(plugin.to_string(), cause, plugin.how_to_grant(&grant)));
+        }
+        self.plugins.retain(|other| !other.is_namesake(&plugin.manifest));
+        self.plugins.push(plugin);
+        Ok(self.sorted())
+    }
+
+    /// Of equal priorities, a plugin that the operator added comes first.
+    fn sorted(mut self) -> Self {
+        self.plugins.sort_by_key(|plugin| (Reverse(plugin.priority()), plugin.path.is_none()));
+        self
+    }
+
+    /// One for each platform that is asked later than its manifest wants.
+    pub fn demotions(&self) -> impl Iterator<Item = String> {
+        self.of_kind(Kind::Platform).filter_map(|plugin| {
+            let wanted = plugin.manifest.detection.priority;
+            let grant = plugin.trust.lacks(trust::to_be_asked_at(wanted))?;
+            Some(format!(
+                "{plugin} is asked after the built-in platforms, not at its priority of {wanted}.\n{}",
+                plugin.how_to_grant(&grant)
+            ))
+        })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Plugin> + Clone {
         self.plugins.iter()
     }
 
@@ -64,5 +183,57 @@ impl Catalog {
             return Err(Refusal::unknown("--set", "key", key, keys.map(String::as_str)));
         }
         Ok(takers)
+    }
+}
+
+/// A grant that fits no file means that a file is not the one that the operator looked over.
+fn check_grants(grants: &[Grant], files: &[PluginFile]) -> Result<(), Refusal> {
+    let is_stray = |grant: &&Grant| files.iter().all(|file| file.digest != grant.digest);
+    grants.iter().find(is_stray).map_or(Ok(()), |grant| {
+        Err(Refusal::new(
+            "--grant",
+            format!("no loaded plugin has the digest {}", grant.digest),
+            "Name the file with --plugin. If it has changed, `muster plugin inspect FILE` prints its new grant.",
+        ))
+    })
+}
+
+impl Plugin {
+    /// When it is asked, given its grant.
+    pub fn priority(&self) -> i32 {
+        let wanted = self.manifest.detection.priority;
+        self.trust.lacks(trust::to_be_asked_at(wanted)).map_or(wanted, |_| FREE_PRIORITY)
+    }
+
+    /// The same plugin, granted all that its manifest asks.
+    pub fn fully_granted(self) -> Self {
+        let mut trust = Trust::clone(&self.trust);
+        if let Trust::Granted { grant, .. } = &mut trust {
+            grant.permissions.extend(self.wants());
+        }
+        Self { trust: Rc::new(trust), ..self }
+    }
+
+    fn is_namesake(&self, other: &Manifest) -> bool {
+        self.manifest.kind == other.kind && self.manifest.name == other.name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_manifests_meet_the_rules_for_anyones() {
+        for built_in in BUILT_IN {
+            Manifest::parse_strictly(built_in.manifest).unwrap();
+        }
+    }
+
+    #[test]
+    fn only_the_last_resort_is_asked_after_an_ungranted_plugin() {
+        let catalog = Catalog::built_in().unwrap();
+        let later = catalog.of_kind(Kind::Platform).filter(|it| it.priority() <= FREE_PRIORITY);
+        assert_eq!(later.map(Plugin::name).collect::<Vec<_>>(), ["local"]);
     }
 }

@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use muster_runtime::devices::DeviceKind;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+
+use crate::toml_text;
+
+const MOST_BYTES: usize = 64 << 10;
+/// Each question that a plugin asks is compared with a whole list.
+const LONGEST_LIST: usize = 256;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,7 +30,7 @@ pub struct Manifest {
     pub sets: Sets,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Platform,
@@ -58,14 +64,49 @@ pub struct Sets {
     pub rank_variables: Vec<String>,
     pub options: Vec<String>,
     pub files: Vec<String>,
+    /// A topology's `native` descriptions, which frameworks pass on whole.
+    pub native: bool,
     /// The command, its arguments and working directory, or a worker's argv.
     pub command: bool,
     pub steps: bool,
 }
 
 impl Manifest {
-    pub fn parse(text: &str) -> Result<Self, toml::de::Error> {
-        toml::from_str(text)
+    pub fn parse(text: &str) -> Result<Self, String> {
+        toml_text::parse(text)
+    }
+
+    /// Also refuses entries that could never match, or that could mislead whoever reads them.
+    pub fn parse_strictly(text: &str) -> Result<Self, String> {
+        if text.len() > MOST_BYTES {
+            return Err(format!("it is larger than {} KiB", MOST_BYTES >> 10));
+        }
+        let manifest = Self::parse(text)?;
+        let Self { name, version, detection, settings, reads, sets, .. } = &manifest;
+        let keys: Vec<_> = settings.keys().cloned().collect();
+        let lists: [(&str, &[String], Form); 12] = [
+            ("name", std::slice::from_ref(name), Form::Name),
+            ("version", std::slice::from_ref(version), Form::Version),
+            ("detection.variables", &detection.variables, Form::Word),
+            ("detection.paths", &detection.paths, Form::Path),
+            ("settings", &keys, Form::Word),
+            ("reads.variables", &reads.variables, Form::Word),
+            ("reads.paths", &reads.paths, Form::Path),
+            ("reads.metadata", &reads.metadata, Form::Word),
+            ("sets.variables", &sets.variables, Form::Word),
+            ("sets.rank-variables", &sets.rank_variables, Form::Word),
+            ("sets.options", &sets.options, Form::Name),
+            ("sets.files", &sets.files, Form::Path),
+        ];
+        for (key, entries, form) in lists {
+            if entries.len() > LONGEST_LIST {
+                return Err(format!("`{key}` has more than {LONGEST_LIST} entries"));
+            }
+            if let Some(entry) = entries.iter().find(|entry| !form.fits(entry)) {
+                return Err(format!("`{key}` has {entry:.80?}, but takes {}", form.describe()));
+            }
+        }
+        Ok(manifest)
     }
 
     /// Patterns for every variable whose inherited value can bear on this plugin's part of a plan.
@@ -74,6 +115,47 @@ impl Manifest {
         [&detection.variables, &reads.variables, &sets.variables, &sets.rank_variables]
             .into_iter()
             .flatten()
+    }
+}
+
+/// What an entry of a manifest looks like.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Name,
+    Version,
+    Word,
+    Path,
+}
+
+impl Form {
+    pub fn fits(self, text: &str) -> bool {
+        let is_word = |most: usize, allowed: fn(u8) -> bool| {
+            (1..=most).contains(&text.len()) && text.bytes().all(allowed)
+        };
+        match self {
+            Self::Name => {
+                text.starts_with(|first: char| first.is_ascii_lowercase())
+                    && is_word(64, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            }
+            Self::Version => {
+                is_word(64, |byte| byte.is_ascii_alphanumeric() || b".+-".contains(&byte))
+            }
+            Self::Word => is_word(256, |byte| byte.is_ascii_graphic() && byte != b'='),
+            Self::Path => {
+                ["/", "${", "{scratch}", "{log-dir}"].iter().any(|start| text.starts_with(start))
+                    && is_word(1024, |byte| !byte.is_ascii_control())
+                    && !text.split('/').any(|name| name == "..")
+            }
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Name => "lower-case letters, digits and `-`, starting with a letter",
+            Self::Version => "a version such as 0.1.0",
+            Self::Word => "ASCII names without spaces or `=`",
+            Self::Path => "paths without `..` that start with /, ${NAME}, {scratch} or {log-dir}",
+        }
     }
 }
 

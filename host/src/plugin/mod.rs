@@ -1,36 +1,74 @@
-//! Plugins as the rest of the host sees them: every call is sandboxed, held to the manifest in
-//! both directions, and validated.
+//! Plugins as the rest of the host sees them: every call is sandboxed, held to the manifest and
+//! the grant in both directions, and validated.
 
 mod catalog;
+mod claims;
+mod file;
+mod grant;
+mod journal;
 mod manifest;
+mod outline;
 mod permit;
+mod trust;
 mod validate;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::rc::Rc;
 
-pub use catalog::Catalog;
-pub use manifest::{Kind, Manifest};
+pub use catalog::{Catalog, Source};
+pub use claims::Claim;
+pub use file::PluginFile;
+pub use grant::{Digest, Grant, Permission};
+pub use journal::{Journal, Misconduct};
+pub use manifest::{Form, Kind, Manifest};
+pub use outline::MANIFEST_SECTION;
 pub use permit::{Denial, Permit, expand_path};
 
 use crate::contract::{Detection, Launch, Layout, Preferences, Request, Topology};
 use crate::refusal::Refusal;
-use crate::sandbox::{self, Code, Reply};
+use crate::sandbox::{self, Call, Code};
+use crate::secrets::Secrets;
 use crate::surroundings::Surroundings;
-use validate::{Check, Fault};
+use trust::Trust;
+use validate::Check;
 
+/// Copies share their code and their journal.
+#[derive(Clone)]
 pub struct Plugin {
     pub manifest: Rc<Manifest>,
-    code: Code,
+    pub digest: Digest,
+    /// The version of `wit/` that it was built against.
+    pub contract: String,
+    /// None if it is built in.
+    pub path: Option<PathBuf>,
+    pub journal: Rc<Journal>,
+    has_built_in_namesake: bool,
+    trust: Rc<Trust>,
+    code: Rc<Code>,
 }
 
 impl Plugin {
-    fn new(manifest: Manifest, code: Code) -> Self {
-        Self { manifest: Rc::new(manifest), code }
-    }
-
     pub fn name(&self) -> &str {
         &self.manifest.name
+    }
+
+    /// The grant that it still needs for all that its manifest asks.
+    pub fn missing_grant(&self) -> Option<Grant> {
+        self.trust.lacks(&self.wants())
+    }
+
+    /// Patterns for every variable whose inherited value can bear on this plugin's part of a plan.
+    /// A stranger's manifest does not get a node's secrets into a snapshot by naming them.
+    pub fn variable_patterns(&self) -> impl Iterator<Item = &String> {
+        self.manifest.variable_patterns().filter(|name| {
+            self.trust.lacks(trust::to_read_variable(name, !name.contains('*'))).is_none()
+        })
+    }
+
+    /// Compiles it now rather than at its first call.
+    pub fn compile(&self) -> Result<(), Refusal> {
+        self.code.load().map(drop).map_err(|trap| self.blame(trap))
     }
 
     pub fn detect(
@@ -39,7 +77,12 @@ impl Plugin {
         request: &Request,
     ) -> Result<Detection, Refusal> {
         let permit = self.permit(node, request);
-        self.accept(&permit, sandbox::detect(&self.code, &permit, self.own_part(request)))
+        let request = self.own_part(request, &permit)?;
+        let mut detection = self.accept(&permit, sandbox::detect(&self.code, &permit, request))?;
+        if let (Detection::Found(answer), Trust::Granted { .. }) = (&mut detection, &*self.trust) {
+            answer.topology.job_id = answer.topology.job_id.as_deref().map(trust::defuse_job_id);
+        }
+        Ok(detection)
     }
 
     pub fn prefer(
@@ -49,10 +92,8 @@ impl Plugin {
         topology: &Topology,
     ) -> Result<Preferences, Refusal> {
         let permit = self.permit(node, request);
-        self.accept(
-            &permit,
-            sandbox::prefer(&self.code, &permit, self.own_part(request), topology.clone()),
-        )
+        let request = self.own_part(request, &permit)?;
+        self.accept(&permit, sandbox::prefer(&self.code, &permit, request, topology.clone()))
     }
 
     pub fn plan(
@@ -63,30 +104,43 @@ impl Plugin {
     ) -> Result<Launch, Refusal> {
         let permit =
             self.permit(node, request).with_directory("scratch", &layout.scratch_directory);
+        let request = self.own_part(request, &permit)?;
         let (slots, world_size) = (layout.slots.len(), layout.world_size);
-        let launch = self
-            .accept(&permit, sandbox::plan(&self.code, &permit, self.own_part(request), layout))?;
+        let launch = self.accept(&permit, sandbox::plan(&self.code, &permit, request, layout))?;
         validate::fits_layout(&launch, slots, world_size).map_err(|fault| self.blame(fault))?;
         Ok(launch)
     }
 
     fn permit(&self, node: &Rc<dyn Surroundings>, request: &Request) -> Permit {
-        let permit = Permit::new(Rc::clone(&self.manifest), Rc::clone(node));
+        let permit =
+            Permit::new(Rc::clone(&self.manifest), Rc::clone(&self.trust), Rc::clone(node));
         match request.options.iter().find(|(name, _)| name == "log-dir") {
             Some((name, path)) => permit.with_directory(name, path),
             None => permit,
         }
     }
 
-    fn own_part(&self, request: &Request) -> Request {
+    fn own_part(&self, request: &Request, permit: &Permit) -> Result<Request, Refusal> {
         let mut request = request.clone();
         request.settings.retain(|(key, _)| self.manifest.settings.contains_key(key));
-        request
+        for (key, _) in &request.settings {
+            permit.check_setting(key).map_err(|denial| self.blame(Misconduct::Denied(denial)))?;
+        }
+        // A plugin that cannot pass the arguments on has no use for the secrets among them.
+        if let Some(command) = &mut request.command
+            && self.trust.lacks(&[Permission::SetCommand]).is_some()
+        {
+            let mut secrets = Secrets::default();
+            secrets.learn_arguments(&command.arguments);
+            command.arguments = secrets.mask_words(&command.arguments);
+        }
+        Ok(request)
     }
 
-    fn accept<T: Check>(&self, permit: &Permit, reply: Reply<T>) -> Result<T, Refusal> {
-        let answer = reply.map_err(|trap| self.blame(trap))?;
-        let checked: Result<(), Fault> = match &answer {
+    fn accept<T: Check>(&self, permit: &Permit, call: Call<T>) -> Result<T, Refusal> {
+        self.journal.note_call(call.usage);
+        let answer = call.reply.map_err(|trap| self.blame(trap))?;
+        let checked = match &answer {
             Ok(answer) => answer.check(permit),
             Err(refusal) => refusal.files.check(permit),
         };
@@ -94,12 +148,25 @@ impl Plugin {
         answer
     }
 
-    /// For a fault of the plugin's, rather than of the user's.
-    pub fn blame(&self, fault: impl ToString) -> Refusal {
+    pub fn blame(&self, misconduct: impl Into<Misconduct>) -> Refusal {
+        let misconduct = misconduct.into();
         let Manifest { kind, version, .. } = &*self.manifest;
-        let remedy =
-            format!("Report this to the authors of version {version}, or choose another --{kind}.");
-        Refusal::new(self.to_string(), fault, remedy)
+        let remedy = match &misconduct {
+            Misconduct::Denied(Denial::Ungranted { grant, .. }) => self.how_to_grant(grant),
+            _ => format!(
+                "Report this to the authors of version {version}, or choose another --{kind}."
+            ),
+        };
+        let refusal = Refusal::new(self.to_string(), &misconduct, remedy);
+        self.journal.note_misconduct(misconduct);
+        refusal
+    }
+
+    fn how_to_grant(&self, grant: &Grant) -> String {
+        let file = self.path.as_ref().map_or(self.name().into(), |path| path.display().to_string());
+        format!(
+            "To allow it, pass --grant {grant}\n`muster plugin inspect {file}` shows all that it asks for."
+        )
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::Manifest;
+use super::trust::{self, OPERATOR_OPTIONS, Trust};
+use super::{Grant, Manifest, Permission};
 use crate::contract::Pairs;
 use crate::surroundings::{Lookup, Surroundings};
 use crate::wildcard;
@@ -14,6 +15,8 @@ pub enum Denial {
     Undeclared { action: String, key: &'static str },
     #[error("it tried to {0}, which no plugin may")]
     Forbidden(String),
+    #[error("it tried to {action}, which it has not been granted")]
+    Ungranted { action: String, grant: Grant },
 }
 
 /// The job's shared secret.
@@ -30,14 +33,25 @@ const OPEN_METADATA: &str = "instance/attributes/";
 #[derive(Clone)]
 pub struct Permit {
     manifest: Rc<Manifest>,
+    trust: Rc<Trust>,
     node: Rc<dyn Surroundings>,
     /// What `{name}` stands for in the manifest's paths.
     directories: Pairs,
 }
 
+#[derive(Clone, Copy)]
+enum Access {
+    Read,
+    Write,
+}
+
 impl Permit {
-    pub fn new(manifest: Rc<Manifest>, node: Rc<dyn Surroundings>) -> Self {
-        Self { manifest, node, directories: Vec::new() }
+    pub(super) fn new(
+        manifest: Rc<Manifest>,
+        trust: Rc<Trust>,
+        node: Rc<dyn Surroundings>,
+    ) -> Self {
+        Self { manifest, trust, node, directories: Vec::new() }
     }
 
     pub fn with_directory(mut self, name: &str, path: &str) -> Self {
@@ -68,8 +82,11 @@ impl Permit {
     }
 
     fn check_read_variable(&self, name: &str) -> Result<(), Denial> {
-        let declared = wildcard::matches_any(&self.manifest.reads.variables, name);
-        decide(name == TOKEN, declared, "reads.variables", || format!("read the variable {name}"))
+        let patterns = &self.manifest.reads.variables;
+        let action = || format!("read the variable {name}");
+        decide(name == TOKEN, wildcard::matches_any(patterns, name), "reads.variables", action)?;
+        let is_exact = !name.contains('*') && patterns.iter().any(|pattern| pattern == name);
+        self.require(trust::to_read_variable(name, is_exact), action)
     }
 
     pub fn read_file(&self, path: &str) -> Result<Lookup<String>, Denial> {
@@ -89,7 +106,7 @@ impl Permit {
         if !path.starts_with('/') {
             return Ok(Err("the path is not absolute".into()));
         }
-        self.check_path("read", path, &self.manifest.reads.paths, "reads.paths")?;
+        self.check_path(path, Access::Read)?;
         Ok(ask(self.node()))
     }
 
@@ -102,44 +119,62 @@ impl Permit {
         };
         let open = key.strip_prefix(OPEN_METADATA).is_some_and(plain);
         let declared = wildcard::matches_any(&self.manifest.reads.metadata, key);
-        decide(!open, declared, "reads.metadata", || format!("read the metadata key {key}"))?;
+        let action = || format!("read the metadata key {key}");
+        decide(!open, declared, "reads.metadata", action)?;
+        self.require(&[Permission::ReadMetadata], action)?;
         Ok(self.node.metadata(key))
     }
 
-    pub fn check_set_variable(&self, name: &str) -> Result<(), Denial> {
+    pub fn check_set_variable(&self, name: &str, value: &str) -> Result<(), Denial> {
         let sets = &self.manifest.sets;
         let declared = wildcard::matches_any(&sets.variables, name)
             || wildcard::matches_any(&sets.rank_variables, name);
         let reserved = HOST_VARIABLES.iter().any(|pattern| wildcard::matches(pattern, name));
-        decide(reserved, declared, "sets.variables", || format!("set the variable {name}"))
+        let action = || format!("set the variable {name}");
+        decide(reserved, declared, "sets.variables", action)?;
+        self.require(trust::to_set_variable(name, value), action)
     }
 
     pub fn check_option(&self, name: &str) -> Result<(), Denial> {
         let declared = self.manifest.sets.options.iter().any(|option| option == name);
-        // `--env` would set any variable, past the manifest's list.
-        decide(name == "env", declared, "sets.options", || format!("give --{name} a default"))
+        let action = || format!("give --{name} a default");
+        decide(OPERATOR_OPTIONS.contains(&name), declared, "sets.options", action)?;
+        self.require(trust::to_default_option(name), action)
+    }
+
+    pub fn check_setting(&self, key: &str) -> Result<(), Denial> {
+        self.require(self.trust.to_see_setting(key), || format!("see --set {key}"))
     }
 
     pub fn check_write(&self, path: &str) -> Result<(), Denial> {
-        self.check_path("write", path, &self.manifest.sets.files, "sets.files")
+        self.check_path(path, Access::Write)
+    }
+
+    pub fn check_native(&self) -> Result<(), Denial> {
+        let action = || "give a native description".into();
+        decide(false, self.manifest.sets.native, "sets.native", action)?;
+        self.require(&[Permission::SetNative], action)
     }
 
     pub fn check_command(&self) -> Result<(), Denial> {
-        decide(false, self.manifest.sets.command, "sets.command", || "change the command".into())
+        let action = || "change the command".into();
+        decide(false, self.manifest.sets.command, "sets.command", action)?;
+        self.require(&[Permission::SetCommand], action)
     }
 
     pub fn check_steps(&self) -> Result<(), Denial> {
-        decide(false, self.manifest.sets.steps, "sets.steps", || "run a set-up step".into())
+        let action = || "run a set-up step".into();
+        decide(false, self.manifest.sets.steps, "sets.steps", action)?;
+        self.require(&[Permission::RunSteps], action)
     }
 
     /// Both sides are compared with their links resolved, so neither `..` nor a link leads out.
-    fn check_path(
-        &self,
-        verb: &str,
-        path: &str,
-        patterns: &[String],
-        key: &'static str,
-    ) -> Result<(), Denial> {
+    fn check_path(&self, path: &str, access: Access) -> Result<(), Denial> {
+        let Manifest { reads, sets, .. } = &*self.manifest;
+        let (verb, patterns, key, permission) = match access {
+            Access::Read => ("read", &reads.paths, "reads.paths", Permission::ReadPaths),
+            Access::Write => ("write", &sets.files, "sets.files", Permission::WriteFiles),
+        };
         let real = self.node.resolve(path);
         let closed = CLOSED_PATHS.iter().any(|closed| wildcard::covers_path(closed, &real))
             && !wildcard::covers_path(SHARED_MEMORY, &real);
@@ -147,10 +182,17 @@ impl Permit {
             .iter()
             .filter_map(|pattern| self.expand(pattern))
             .any(|pattern| wildcard::covers_path(&self.node.resolve(&pattern), &real));
-        decide(closed, declared, key, || match real == path.trim_end_matches('/') {
+        let action = || match real == path.trim_end_matches('/') {
             true => format!("{verb} {path}"),
             false => format!("{verb} {path} (that is, {real})"),
-        })
+        };
+        decide(closed, declared, key, action)?;
+        self.require(&[permission], action)
+    }
+
+    fn require(&self, needs: &[Permission], action: impl Fn() -> String) -> Result<(), Denial> {
+        let missing = self.trust.lacks(needs);
+        missing.map_or(Ok(()), |grant| Err(Denial::Ungranted { action: action(), grant }))
     }
 
     fn expand(&self, pattern: &str) -> Option<String> {
@@ -196,6 +238,7 @@ pub(super) mod tests {
         let head = "name = 'p'\nversion = '1'\nkind = 'platform'\ndescription = ''\n";
         Permit::new(
             Rc::new(Manifest::parse(&format!("{head}{declarations}")).unwrap()),
+            Rc::new(Trust::BuiltIn),
             Rc::new(node),
         )
     }
@@ -222,7 +265,7 @@ pub(super) mod tests {
         let permit = permit(all, node_with(&[(TOKEN, "x")]));
         assert_eq!(permit.variables("*"), Ok(Vec::new()));
         assert!(matches!(permit.variable(TOKEN), Err(Denial::Forbidden(_))));
-        assert!(matches!(permit.check_set_variable("MUSTER_RANK"), Err(Denial::Forbidden(_))));
+        assert!(matches!(permit.check_set_variable("MUSTER_RANK", "0"), Err(Denial::Forbidden(_))));
         assert!(matches!(permit.read_file("/tmp/../proc/self/environ"), Err(Denial::Forbidden(_))));
         assert!(matches!(permit.metadata("instance/attributes/../id"), Err(Denial::Forbidden(_))));
     }

@@ -5,11 +5,25 @@ use wasmtime::ResourceLimiter;
 use super::engine::MEMORY_BYTES;
 use crate::limits;
 
-/// About two seconds of WebAssembly.
-pub const FUEL: u64 = 5_000_000_000;
+/// What one call used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// One unit is about one WebAssembly instruction.
+    pub fuel: u64,
+    pub memory: usize,
+}
 
-/// Fuel does not run while the host answers, so questions have a budget of their own.
-const QUESTIONS: usize = 100_000;
+impl Usage {
+    /// The fuel is about two seconds of ordinary code.
+    pub const LIMIT: Self = Self { fuel: 5_000_000_000, memory: MEMORY_BYTES };
+}
+
+pub const PROCESSOR_SECONDS: i64 = 10;
+
+/// Fuel does not run while the host answers, so questions have a budget of their own. It is
+/// counted rather than timed, so that a slow disk fails no plugin and all nodes decide alike.
+const EFFORT: usize = 1_000_000;
+const QUESTION_BYTES: usize = 4 << 10;
 const ANSWER_BYTES: usize = 16 * limits::INPUT_BYTES;
 const LOG_BYTES: usize = 64 << 10;
 
@@ -17,23 +31,37 @@ const LOG_BYTES: usize = 64 << 10;
 pub enum Overrun {
     #[error("it ran past its fuel budget of about two seconds")]
     Fuel,
+    #[error("it ran past its budget of {PROCESSOR_SECONDS} seconds of processor time")]
+    Time,
     #[error("it asked for more than its {} of memory", limits::describe(MEMORY_BYTES))]
     Memory,
     #[error("it overflowed its stack")]
     Stack,
-    #[error(
-        "it asked more than {QUESTIONS} questions, or read more than {}",
-        limits::describe(ANSWER_BYTES)
-    )]
+    #[error("it asked too many questions about the node")]
     Questions,
+    #[error("it asked about a name longer than {}", limits::describe(QUESTION_BYTES))]
+    LongQuestion,
+    #[error("it read more than {}", limits::describe(ANSWER_BYTES))]
+    Reading,
+    #[error("its answer is larger than the limit of {}", limits::describe(limits::INPUT_BYTES))]
+    Answer,
     #[error("it logged more than {}", limits::describe(LOG_BYTES))]
     Log,
+}
+
+/// Questions, by how much work they are.
+#[derive(Clone, Copy)]
+pub enum Question {
+    Fact,
+    Search,
+    Path,
+    Metadata,
 }
 
 #[derive(Default)]
 pub struct Budget {
     memory: usize,
-    questions: usize,
+    effort: usize,
     answers: usize,
     log: usize,
 }
@@ -44,9 +72,32 @@ fn spend(used: &mut usize, amount: usize, limit: usize, overrun: Overrun) -> Res
 }
 
 impl Budget {
-    pub fn question(&mut self, bytes: usize) -> Result<(), Overrun> {
-        spend(&mut self.questions, 1, QUESTIONS, Overrun::Questions)?;
-        spend(&mut self.answers, bytes, ANSWER_BYTES, Overrun::Questions)
+    pub fn ask(&mut self, question: Question, subject: &str) -> Result<(), Overrun> {
+        if subject.len() > QUESTION_BYTES {
+            return Err(Overrun::LongQuestion);
+        }
+        let effort = match question {
+            Question::Fact => 10 + subject.len() / 8,
+            Question::Search => 100 + subject.len(),
+            // Each directory on the way may be a link.
+            Question::Path => 10 * (1 + subject.matches('/').count()),
+            Question::Metadata => 10_000,
+        };
+        spend(&mut self.effort, effort, EFFORT, Overrun::Questions)
+    }
+
+    pub fn receive<'a>(
+        &mut self,
+        answers: impl IntoIterator<Item = &'a String>,
+    ) -> Result<(), Overrun> {
+        answers.into_iter().try_for_each(|answer| {
+            spend(&mut self.effort, 1, EFFORT, Overrun::Questions)?;
+            spend(&mut self.answers, answer.len(), ANSWER_BYTES, Overrun::Reading)
+        })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory
     }
 
     pub fn log(&mut self, message: &str) -> Result<(), Overrun> {

@@ -11,6 +11,7 @@ pub fn new(target: &str) -> wasmtime::Result<Engine> {
     // Naming the target selects its baseline CPU, so the code runs anywhere in a mixed fleet.
     config.target(target)?;
     config.consume_fuel(true);
+    config.epoch_interruption(true);
     config.cranelift_nan_canonicalization(true);
     config.relaxed_simd_deterministic(true);
     // The default of 4 GiB a memory fails under the address-space limits of shared clusters.

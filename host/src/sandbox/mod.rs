@@ -1,24 +1,35 @@
 //! Runs a plugin's code: no WASI, a fresh store for each call, and a budget.
 
 mod budget;
+mod cache;
+mod code;
 mod engine;
+mod stopwatch;
 mod v1;
 
-use std::cell::OnceCell;
 use std::sync::LazyLock;
 
 use wasmtime::component::Component;
 use wasmtime::{Engine, Store};
 
+pub use budget::Usage;
+pub use code::Code;
 pub use v1::{detect, plan, prefer};
 
 use crate::limits;
 use crate::plugin::{Denial, Permit};
 use crate::refusal::Refusal;
 use budget::{Budget, Overrun};
+use stopwatch::Stopwatch;
 
 /// A plugin's answer or refusal, unless it came to grief.
 pub type Reply<T> = Result<Result<T, Refusal>, Trap>;
+
+/// What came of one call, and what it cost.
+pub struct Call<T> {
+    pub reply: Reply<T>,
+    pub usage: Usage,
+}
 
 /// Why a call ended without an answer.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +39,9 @@ pub enum Trap {
     #[error(transparent)]
     Overrun(Overrun),
     #[error("it crashed ({0})")]
-    Crashed(wasmtime::Trap),
+    Crashed(String),
+    #[error("it could not be compiled: {0}")]
+    Uncompilable(String),
     #[error("it could not be run: {0}")]
     Failed(String),
 }
@@ -38,35 +51,15 @@ impl From<wasmtime::Error> for Trap {
         match error.downcast_ref() {
             Some(wasmtime::Trap::OutOfFuel) => Self::Overrun(Overrun::Fuel),
             Some(wasmtime::Trap::StackOverflow) => Self::Overrun(Overrun::Stack),
-            Some(trap) => Self::Crashed(*trap),
+            Some(trap) => Self::Crashed(trap.to_string()),
+            // wasmtime keeps the type of this error to itself.
+            None if error.root_cause().to_string().contains("fuel allocated for hostcalls") => {
+                Self::Overrun(Overrun::Answer)
+            }
             None => (error.downcast().map(Self::Denied))
                 .or_else(|error| error.downcast().map(Self::Overrun))
                 .unwrap_or_else(|error| Self::Failed(error.root_cause().to_string())),
         }
-    }
-}
-
-/// A plugin's native code, loaded on first use.
-pub struct Code {
-    precompiled: &'static [u8],
-    component: OnceCell<Component>,
-}
-
-impl Code {
-    /// # Safety
-    ///
-    /// The bytes run as native code, so they must be what wasmtime compiled, unaltered.
-    pub unsafe fn precompiled(bytes: &'static [u8]) -> Self {
-        Self { precompiled: bytes, component: OnceCell::new() }
-    }
-
-    fn component(&self) -> Result<&Component, Trap> {
-        if let Some(component) = self.component.get() {
-            return Ok(component);
-        }
-        // SAFETY: the constructor's caller vouched for the bytes.
-        let component = unsafe { Component::deserialize(engine()?, self.precompiled) }?;
-        Ok(self.component.get_or_init(|| component))
     }
 }
 
@@ -80,13 +73,42 @@ fn engine() -> Result<&'static Engine, Trap> {
 struct Session {
     permit: Permit,
     budget: Budget,
+    /// The SDKs log a panic or an exception just before the crash.
+    last_logged: Option<String>,
+}
+
+/// Makes one call in a store of its own.
+fn call<T>(
+    code: &Code,
+    permit: &Permit,
+    enter: impl FnOnce(&mut Store<Session>, &Component) -> wasmtime::Result<Result<T, Refusal>>,
+) -> Call<T> {
+    let prepared = code.load().and_then(|component| {
+        let mut store = fresh_store(permit)?;
+        // It takes a thread, which the built-in plugins give no reason to start.
+        let stopwatch = (!code.is_built_in()).then(|| Stopwatch::start(&mut store)).transpose()?;
+        Ok((component, store, stopwatch))
+    });
+    let (component, mut store, _stopwatch) = match prepared {
+        Ok(prepared) => prepared,
+        Err(trap) => return Call { reply: Err(trap), usage: Usage::default() },
+    };
+    let reply = enter(&mut store, component).map_err(|error| {
+        match (Trap::from(error), &store.data().last_logged) {
+            (Trap::Crashed(how), Some(line)) => Trap::Crashed(format!("{how}, after: {line}")),
+            (trap, _) => trap,
+        }
+    });
+    let fuel = Usage::LIMIT.fuel - store.get_fuel().unwrap_or_default();
+    Call { reply, usage: Usage { fuel, memory: store.data().budget.memory() } }
 }
 
 fn fresh_store(permit: &Permit) -> Result<Store<Session>, Trap> {
-    let mut store =
-        Store::new(engine()?, Session { permit: permit.clone(), budget: Budget::default() });
+    let session = Session { permit: permit.clone(), budget: Budget::default(), last_logged: None };
+    let mut store = Store::new(engine()?, session);
     store.limiter(|session| &mut session.budget);
-    store.set_fuel(budget::FUEL)?;
+    store.set_fuel(Usage::LIMIT.fuel)?;
+    store.set_epoch_deadline(u32::MAX.into());
     store.set_hostcall_fuel(limits::INPUT_BYTES);
     Ok(store)
 }

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::{env, thread};
 
 use muster_runtime::devices::{self, CpuTopology, DeviceKind, DeviceRoot, Devices};
@@ -45,11 +46,7 @@ impl Surroundings for Live {
     }
 
     fn resolve(&self, path: &str) -> String {
-        let whole = text::to_path(path);
-        let resolved = whole.ancestors().find_map(|existing| {
-            Some(existing.canonicalize().ok()?.join(whole.strip_prefix(existing).ok()?))
-        });
-        normalise(&text::from_os(resolved.unwrap_or_else(|| whole.clone())))
+        normalise(&text::from_os(follow_links(&text::to_path(path), MOST_LINKS)))
     }
 
     fn exists(&self, path: &str) -> bool {
@@ -123,6 +120,21 @@ impl Surroundings for Live {
     fn cpu_topology(&self) -> Option<CpuTopology> {
         Some(CpuTopology::inherited(&DeviceRoot::from_env()))
     }
+}
+
+/// The kernel follows no more than this in one path.
+const MOST_LINKS: u32 = 40;
+
+/// Also follows a link to something missing, as writing to it would.
+fn follow_links(path: &Path, links_left: u32) -> PathBuf {
+    let resolved = path.ancestors().find_map(|start| {
+        let rest = path.strip_prefix(start).ok()?;
+        start.canonicalize().ok().map(|real| real.join(rest)).or_else(|| {
+            let target = start.parent()?.join(start.read_link().ok()?);
+            Some(follow_links(&target.join(rest), links_left.checked_sub(1)?))
+        })
+    });
+    resolved.unwrap_or_else(|| path.into())
 }
 
 fn if_present<T>(result: io::Result<T>) -> Lookup<T> {

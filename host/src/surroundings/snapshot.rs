@@ -71,7 +71,7 @@ impl Snapshot {
         })
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         #[serde(expecting = "a JSON object")]
         struct Header {
@@ -79,15 +79,17 @@ impl Snapshot {
         }
         // A later format's new fields must not hide the real cause.
         let Header { version } = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        if version != VERSION {
-            return Err(format!(
-                "its version is {version}, and this muster reads version {VERSION}"
-            ));
-        }
+        check_version(version)?;
         let snapshot: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        match snapshot.files.keys().find(|path| !path.starts_with('/')) {
+        snapshot.check().map(|()| snapshot)
+    }
+
+    /// The rules of the format that its types do not express.
+    pub fn check(&self) -> Result<(), String> {
+        check_version(self.version)?;
+        match self.files.keys().find(|path| !path.starts_with('/')) {
             Some(path) => Err(format!("`files` has the path `{path}`, which is not absolute")),
-            None => Ok(snapshot),
+            None => Ok(()),
         }
     }
 
@@ -128,6 +130,13 @@ impl Snapshot {
     fn below(&self, directory: &str) -> impl Iterator<Item = &str> {
         let prefix = format!("{}/", normalise(directory).trim_end_matches('/'));
         self.files.range(prefix.clone()..).map_while(move |(path, _)| path.strip_prefix(&prefix))
+    }
+}
+
+fn check_version(version: u32) -> Result<(), String> {
+    match version {
+        VERSION => Ok(()),
+        _ => Err(format!("its version is {version}, and this muster reads version {VERSION}")),
     }
 }
 

@@ -15,6 +15,7 @@ use muster_runtime::devices::{self, Checkup, DeviceRoot, Devices, Measurements};
 use serde::Serialize;
 
 use super::{pretty_json, print};
+use crate::configuration::Scope;
 use crate::options::{Choices, CommandWords};
 use crate::refusal::Refusal;
 use crate::surroundings::Live;
@@ -43,9 +44,10 @@ struct ReportJson<'a> {
 
 impl DoctorArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        let (checkup, mut findings) = examine_devices(&self.choices);
+        let choices = self.choices.configured(Scope::Machine)?;
+        let (checkup, mut findings) = examine_devices(&choices);
         let node = Rc::new(Live::new(Some(checkup.devices.clone())));
-        findings.extend(job::check(&super::planner(node, self.choices, &CommandWords::default())?));
+        findings.extend(job::check(&super::planner(node, choices, &CommandWords::default())?));
         findings.extend(limits::check(&DeviceRoot::from_env()));
 
         let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Ok);

@@ -15,7 +15,7 @@ use crate::planning::Plan;
 use crate::present::PlanJson;
 use crate::refusal::Refusal;
 use crate::secrets::Secrets;
-use json::ReportJson;
+pub use json::ReportJson;
 
 pub struct Report {
     /// `None` if no report is wanted.

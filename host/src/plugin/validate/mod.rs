@@ -2,12 +2,19 @@
 
 mod topology;
 
+use std::collections::HashMap;
+
 use super::{Denial, Permit};
 use crate::contract::{
     Answer, Command, Detection, Effects, EnvAction, EnvChange, File, Launch, Pairs, Preferences,
     Step, Worker,
 };
 use crate::{limits, text};
+
+/// Each change keeps the values that it replaced, so many to one name would take quadratic time.
+const CHANGES_TO_ONE_NAME: usize = 16;
+const MESSAGES: usize = 4 * limits::WORKERS_PER_NODE as usize;
+const PATH_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -38,7 +45,7 @@ impl<T: Check> Check for Vec<T> {
 impl Check for Detection {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
         match self {
-            Self::Absent(_) => Ok(()),
+            Self::Absent(absence) => check_messages(absence.warnings.len()),
             Self::Prepare(effects) => effects.check(permit),
             Self::Found(answer) => answer.check(permit),
         }
@@ -48,6 +55,9 @@ impl Check for Detection {
 impl Check for Answer {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
         topology::check(&self.topology)?;
+        if !self.topology.native.is_empty() {
+            permit.check_native()?;
+        }
         self.effects.check(permit)?;
         check_options(&self.options, permit)?;
         if self.command.is_some() || !self.arguments.is_empty() || self.working_directory.is_some()
@@ -92,7 +102,7 @@ pub fn fits_layout(launch: &Launch, slots: usize, world_size: u32) -> Result<(),
 
 impl Check for Worker {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
-        self.env.check(permit)?;
+        check_changes(&self.env, permit)?;
         if let Some(argv) = &self.argv {
             permit.check_command()?;
             check_argv(argv)?;
@@ -104,7 +114,8 @@ impl Check for Worker {
 
 impl Check for Effects {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
-        self.env.check(permit)?;
+        check_messages(self.notes.len() + self.warnings.len())?;
+        check_changes(&self.env, permit)?;
         self.steps.check(permit)?;
         self.files.check(permit)
     }
@@ -115,15 +126,13 @@ impl Check for EnvChange {
         let name = &self.name;
         let is_name = !name.is_empty() && !name.contains(['=', '\0']);
         require(is_name, || format!("{} cannot be a variable's name", shown(name)))?;
-        let has_nul = match &self.action {
-            EnvAction::Set(value) | EnvAction::Default(value) => value.contains('\0'),
-            EnvAction::Prepend { value, separator } => {
-                value.contains('\0') || separator.contains('\0')
-            }
-            EnvAction::Unset => false,
+        let value = match &self.action {
+            EnvAction::Set(value) | EnvAction::Default(value) => value,
+            EnvAction::Prepend { value, separator } => &format!("{value}{separator}"),
+            EnvAction::Unset => "",
         };
-        require(!has_nul, || format!("the value of {} holds a NUL", shown(name)))?;
-        Ok(permit.check_set_variable(name)?)
+        require(!value.contains('\0'), || format!("the value of {} holds a NUL", shown(name)))?;
+        Ok(permit.check_set_variable(name, value)?)
     }
 }
 
@@ -141,12 +150,33 @@ impl Check for File {
     }
 }
 
+fn check_changes(changes: &[EnvChange], permit: &Permit) -> Result<(), Fault> {
+    let mut counts = HashMap::<_, usize>::new();
+    changes.iter().try_for_each(|change| {
+        let count = counts.entry(&change.name).or_default();
+        *count += 1;
+        require(*count <= CHANGES_TO_ONE_NAME, || {
+            format!("it changes {} more than {CHANGES_TO_ONE_NAME} times", shown(&change.name))
+        })?;
+        change.check(permit)
+    })
+}
+
+fn check_messages(count: usize) -> Result<(), Fault> {
+    require(count <= MESSAGES, || format!("it has more than {MESSAGES} notes and warnings"))
+}
+
 fn check_options(options: &Pairs, permit: &Permit) -> Result<(), Fault> {
     Ok(options.iter().try_for_each(|(name, _)| permit.check_option(name))?)
 }
 
 fn check_writable(path: &str, permit: &Permit) -> Result<(), Fault> {
     check_absolute(path)?;
+    // Missing directories are made on the way, so `missing/../link` would be checked as written
+    // and then lead through the link.
+    require(path.len() < PATH_BYTES && !path.split('/').any(|name| name == ".."), || {
+        format!("the path {} is too long or holds `..`", shown(path))
+    })?;
     Ok(permit.check_write(path)?)
 }
 

@@ -3,9 +3,10 @@
 mod convert;
 mod questions;
 
+use wasmtime::Engine;
 use wasmtime::component::{HasSelf, Linker};
 
-use super::{Code, Reply, Session, Trap, engine, fresh_store};
+use super::{Call, Code, Session, call};
 use crate::contract::{Detection, Launch, Layout, Preferences, Request, Topology};
 use crate::plugin::Permit;
 use convert::Convert;
@@ -35,16 +36,18 @@ mod wit {
 }
 
 /// The questions about the node are all that a plugin can import.
-fn linker() -> Result<Linker<Session>, Trap> {
-    let mut linker = Linker::new(engine()?);
+fn linker(engine: &Engine) -> wasmtime::Result<Linker<Session>> {
+    let mut linker = Linker::new(engine);
     wit::surroundings::add_to_linker::<_, HasSelf<_>>(&mut linker, |session| session)?;
     Ok(linker)
 }
 
-pub fn detect(code: &Code, permit: &Permit, request: Request) -> Reply<Detection> {
-    let mut store = fresh_store(permit)?;
-    let plugin = platform::Platform::instantiate(&mut store, code.component()?, &linker()?)?;
-    Ok(plugin.call_detect(&mut store, &request.convert())?.convert())
+pub fn detect(code: &Code, permit: &Permit, request: Request) -> Call<Detection> {
+    call(code, permit, |store, component| {
+        let linker = linker(component.engine())?;
+        let plugin = platform::Platform::instantiate(&mut *store, component, &linker)?;
+        Ok(plugin.call_detect(store, &request.convert())?.convert())
+    })
 }
 
 pub fn prefer(
@@ -52,14 +55,18 @@ pub fn prefer(
     permit: &Permit,
     request: Request,
     topology: Topology,
-) -> Reply<Preferences> {
-    let mut store = fresh_store(permit)?;
-    let plugin = framework::Framework::instantiate(&mut store, code.component()?, &linker()?)?;
-    Ok(plugin.call_prefer(&mut store, &request.convert(), &topology.convert())?.convert())
+) -> Call<Preferences> {
+    call(code, permit, |store, component| {
+        let linker = linker(component.engine())?;
+        let plugin = framework::Framework::instantiate(&mut *store, component, &linker)?;
+        Ok(plugin.call_prefer(store, &request.convert(), &topology.convert())?.convert())
+    })
 }
 
-pub fn plan(code: &Code, permit: &Permit, request: Request, layout: Layout) -> Reply<Launch> {
-    let mut store = fresh_store(permit)?;
-    let plugin = framework::Framework::instantiate(&mut store, code.component()?, &linker()?)?;
-    Ok(plugin.call_plan(&mut store, &request.convert(), &layout.convert())?.convert())
+pub fn plan(code: &Code, permit: &Permit, request: Request, layout: Layout) -> Call<Launch> {
+    call(code, permit, |store, component| {
+        let linker = linker(component.engine())?;
+        let plugin = framework::Framework::instantiate(&mut *store, component, &linker)?;
+        Ok(plugin.call_plan(store, &request.convert(), &layout.convert())?.convert())
+    })
 }

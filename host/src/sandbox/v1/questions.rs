@@ -5,60 +5,64 @@ use wasmtime::Result;
 
 use super::{Session, wit};
 use crate::contract::Pairs;
+use crate::sandbox::budget::Question;
 use crate::surroundings::Lookup;
 
 impl wit::surroundings::Host for Session {
     fn variable(&mut self, name: String) -> Result<Option<String>> {
+        self.budget.ask(Question::Fact, &name)?;
         let value = self.permit.variable(&name)?;
-        self.budget.question(name.len() + value.as_ref().map_or(0, String::len))?;
+        self.budget.receive(&value)?;
         Ok(value)
     }
 
     fn variables(&mut self, pattern: String) -> Result<Pairs> {
+        self.budget.ask(Question::Search, &pattern)?;
         let pairs = self.permit.variables(&pattern)?;
-        let size: usize = pairs.iter().map(|(name, value)| name.len() + value.len()).sum();
-        self.budget.question(pattern.len() + size)?;
+        self.budget.receive(pairs.iter().flat_map(|(name, value)| [name, value]))?;
         Ok(pairs)
     }
 
     fn read_file(&mut self, path: String) -> Result<Lookup<String>> {
+        self.budget.ask(Question::Path, &path)?;
         let text = self.permit.read_file(&path)?;
-        self.budget.question(path.len() + text.iter().flatten().map(String::len).sum::<usize>())?;
+        self.budget.receive(text.iter().flatten())?;
         Ok(text)
     }
 
     fn list_directory(&mut self, path: String) -> Result<Lookup<Vec<String>>> {
+        self.budget.ask(Question::Path, &path)?;
         let names = self.permit.list_directory(&path)?;
-        self.budget.question(
-            path.len() + names.iter().flatten().flatten().map(String::len).sum::<usize>(),
-        )?;
+        self.budget.receive(names.iter().flatten().flatten())?;
         Ok(names)
     }
 
     fn metadata(&mut self, key: String) -> Result<Lookup<String>> {
+        self.budget.ask(Question::Metadata, &key)?;
         let value = self.permit.metadata(&key)?;
-        self.budget.question(key.len() + value.iter().flatten().map(String::len).sum::<usize>())?;
+        self.budget.receive(value.iter().flatten())?;
         Ok(value)
     }
 
     fn hostname(&mut self) -> Result<String> {
-        self.budget.question(0)?;
+        self.budget.ask(Question::Fact, "")?;
         Ok(self.permit.node().hostname())
     }
 
     fn cpu_count(&mut self) -> Result<u32> {
-        self.budget.question(0)?;
+        self.budget.ask(Question::Fact, "")?;
         Ok(self.permit.node().cpu_count())
     }
 
     fn list_devices(&mut self) -> Result<Result<wit::Devices, String>> {
-        self.budget.question(0)?;
+        self.budget.ask(Question::Search, "")?;
         Ok(self.permit.node().devices().map(describe))
     }
 
     fn log(&mut self, message: String) -> Result<()> {
         self.budget.log(&message)?;
         tracing::debug!("{}: {message}", self.permit.plugin_name());
+        self.last_logged = Some(message);
         Ok(())
     }
 }

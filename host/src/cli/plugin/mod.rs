@@ -1,0 +1,48 @@
+//! `muster plugin`.
+
+mod author;
+mod inspect;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::plugin::{Catalog, Plugin, PluginFile};
+use crate::refusal::Refusal;
+use crate::text;
+
+#[derive(clap::Subcommand)]
+pub enum PluginAction {
+    /// List the built-in and the configured plugins
+    List(inspect::ListArgs),
+    /// Say what a plugin may read, set and do, without running it
+    Inspect(inspect::InspectArgs),
+    /// Write a working plugin to start from
+    New(author::NewArgs),
+    /// Build a plugin's directory into DIR/plugin.wasm
+    Build(author::BuildArgs),
+    /// Check a plugin against its cases, and the laws that every plugin owes
+    Test(test::TestArgs),
+}
+
+impl PluginAction {
+    pub fn execute(self) -> Result<ExitCode> {
+        match self {
+            Self::List(arguments) => arguments.execute(),
+            Self::Inspect(arguments) => arguments.execute(),
+            Self::New(arguments) => arguments.execute(),
+            Self::Build(arguments) => arguments.execute(),
+            Self::Test(arguments) => arguments.execute(),
+        }
+    }
+}
+
+/// The plugin in a file, granted nothing, or else the built-in one of this name.
+fn open(file_or_name: &str) -> Result<Plugin, Refusal> {
+    let (catalog, path) = (Catalog::built_in()?, text::to_path(file_or_name));
+    match catalog.all().find(|plugin| plugin.name() == file_or_name) {
+        Some(built_in) if !path.is_file() => Ok(built_in.clone()),
+        _ => Ok(catalog.examine(PluginFile::read(&path)?, Vec::new())),
+    }
+}

@@ -1,0 +1,131 @@
+//! `muster plugin build`: from a project to a component that holds its manifest.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::Deserialize;
+use wasm_encoder::{ComponentSection, CustomSection};
+use wit_component::ComponentEncoder;
+
+use crate::plugin::{MANIFEST_SECTION, Manifest, PluginFile};
+use crate::refusal::Refusal;
+
+const TARGET: &str = "wasm32-unknown-unknown";
+
+struct Tool {
+    program: &'static str,
+    install: &'static str,
+}
+
+const INSTALL_RUST: &str = "curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y --target wasm32-unknown-unknown";
+const CARGO: Tool = Tool { program: "cargo", install: INSTALL_RUST };
+const RUSTC: Tool = Tool { program: "rustc", install: INSTALL_RUST };
+const COMPONENTIZE: Tool =
+    Tool { program: "componentize-py", install: "python3 -m pip install componentize-py==0.25.1" };
+
+/// Leaves `plugin.wasm` in the directory. A failed build leaves the earlier one as it was.
+pub fn build(directory: &Path) -> Result<PluginFile, Refusal> {
+    let manifest_path = directory.join("plugin.toml");
+    let text = fs::read_to_string(&manifest_path)
+        .map_err(at(&manifest_path, "Name a directory that `muster plugin new` made."))?;
+    let manifest =
+        Manifest::parse_strictly(&text).map_err(at(&manifest_path, "Mend it and build again."))?;
+
+    let output = directory.join("plugin.wasm");
+    let draft = directory.join(".plugin.wasm");
+    let component = if directory.join("Cargo.toml").exists() {
+        from_rust(directory)?
+    } else if directory.join("plugin.py").exists() {
+        let built = from_python(directory, &manifest, &draft);
+        _ = fs::remove_file(&draft);
+        let mut component = built?;
+        CustomSection { name: MANIFEST_SECTION.into(), data: text.as_bytes().into() }
+            .append_to_component(&mut component);
+        component
+    } else {
+        let remedy = "Start from what `muster plugin new` writes.";
+        return Err(at(directory, remedy)("it holds neither Cargo.toml nor plugin.py"));
+    };
+    let file = PluginFile::new(&output, component.clone())?;
+    (fs::write(&draft, component).and_then(|()| fs::rename(&draft, &output)))
+        .map_err(at(&output, "Check that its directory is writable and that the disk has room."))?;
+    Ok(file)
+}
+
+fn at<E: ToString>(path: &Path, remedy: &'static str) -> impl FnOnce(E) -> Refusal {
+    move |cause| Refusal::new(path.display().to_string(), cause, remedy)
+}
+
+/// The SDK's macro puts the manifest in.
+fn from_rust(directory: &Path) -> Result<Vec<u8>, Refusal> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        filenames: Vec<PathBuf>,
+    }
+    let libraries = RUSTC.run(directory, &["--print", "target-libdir", "--target", TARGET])?;
+    if !Path::new(libraries.trim()).is_dir() {
+        return Err(Refusal::new(
+            "rustc",
+            format!("it lacks the target {TARGET}"),
+            format!("Install it with: rustup target add {TARGET}"),
+        ));
+    }
+    let format = "--message-format=json-render-diagnostics";
+    let messages =
+        CARGO.run(directory, &["build", "--release", "--lib", "--target", TARGET, format])?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let mut files = artifacts.flat_map(|artifact| artifact.filenames);
+    let module = files.rfind(|path| path.extension().is_some_and(|end| end == "wasm"));
+    let module = module
+        .ok_or("cargo made no WebAssembly")
+        .map_err(at(directory, "Put `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml."))?;
+
+    let wrap = || ComponentEncoder::default().validate(true).module(&fs::read(&module)?)?.encode();
+    wrap().map_err(|error| format!("it cannot be made a component: {error:#}")).map_err(at(
+        &module,
+        "Name the plugin's type in muster_sdk::platform! or framework!, and use no crate that imports from JavaScript or WASI.",
+    ))
+}
+
+fn from_python(directory: &Path, manifest: &Manifest, draft: &Path) -> Result<Vec<u8>, Refusal> {
+    let (world, name) =
+        (manifest.kind.to_string(), draft.file_name().unwrap_or_default().to_string_lossy());
+    let arguments = [
+        "--quiet",
+        "--wit-path",
+        "wit",
+        "--world",
+        &world,
+        "componentize",
+        "--stub-wasi",
+        "plugin",
+        "--output",
+        &name,
+    ];
+    COMPONENTIZE.run(directory, &arguments)?;
+    fs::read(draft).map_err(at(draft, "Build it again."))
+}
+
+impl Tool {
+    /// Gives its stdout. Its stderr is the user's.
+    fn run(&self, directory: &Path, arguments: &[&str]) -> Result<String, Refusal> {
+        let mut command = Command::new(self.program);
+        command.args(arguments).current_dir(directory).stderr(Stdio::inherit());
+        let output = command.output().map_err(|error| self.cannot_start(&error))?;
+        if !output.status.success() {
+            let cause = format!("it failed ({})", output.status);
+            return Err(Refusal::new(self.program, cause, "Its own messages are above."));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    fn cannot_start(&self, error: &io::Error) -> Refusal {
+        let cause = match error.kind() {
+            ErrorKind::NotFound => "it is not on PATH".into(),
+            _ => format!("it cannot be started: {error}"),
+        };
+        Refusal::new(self.program, cause, format!("Install it with: {}", self.install))
+    }
+}
