@@ -22,6 +22,7 @@ pub fn muster(arguments: &[&str]) -> Command {
     command.args(arguments).stdin(Stdio::null()).env_clear();
     command.env("PATH", env::var_os("PATH").unwrap());
     command.env("MUSTER_DEVICE_ROOT", no_devices).env("CUDA_VISIBLE_DEVICES", "");
+    command.env("MUSTER_SYSTEM_CONFIG", "/dev/null");
     command.env("AWS_EC2_METADATA_DISABLED", "true").env("NO_GCE_CHECK", "true");
     command
 }
