@@ -4,6 +4,7 @@
 //! [`policy`], which is pure, and acts on them through [`process`] and [`output`].
 
 pub mod devices;
+pub mod link;
 pub mod output;
 pub mod policy;
 pub mod process;

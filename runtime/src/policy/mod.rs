@@ -47,6 +47,17 @@ impl Default for Policy {
     }
 }
 
+impl Policy {
+    /// Whether a restart is left for the attempt with this number, and is the answer to its ending.
+    pub(crate) fn has_restart_after(&self, attempt: u32, ending: Ending) -> bool {
+        matches!(ending, Ending::Failed | Ending::Hung) && attempt < self.max_restarts
+    }
+
+    pub(crate) fn rules_out_restart(&self, status: u8) -> bool {
+        matches!(status, 126 | 127) || self.no_restart_on.contains(&status)
+    }
+}
+
 /// Why an attempt, or the job, ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {

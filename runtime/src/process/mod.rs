@@ -31,7 +31,8 @@ pub struct Process {
 }
 
 /// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Exit {
     /// It exited with this status.
     Code(u8),
@@ -46,6 +47,11 @@ impl Exit {
             Self::Code(code) => code,
             Self::Signal(signal) => signal.status(),
         }
+    }
+
+    /// Whether a signal killed it that no other worker's failure brings about: any but SIGABRT.
+    pub(crate) fn was_struck_down(self) -> bool {
+        matches!(self, Self::Signal(signal) if signal != Signal::ABRT)
     }
 
     /// `None` if the process has only stopped or continued.

@@ -7,7 +7,7 @@ use rustix::process::Pid;
 use signal_hook::low_level::signal_name;
 
 /// A Linux signal. It parses from `SIGTERM`, `TERM` or `term`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Signal(pub(crate) i32);
 
 impl Signal {

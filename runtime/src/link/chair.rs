@@ -1,0 +1,217 @@
+//! All that the hub decides, from the first hello to the last verdict. It is told what its
+//! connections bring, and leaves a list of what to do with them.
+
+use std::collections::{HashMap, HashSet};
+use std::mem;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::message::{Hello, ToHub, ToMember};
+use super::referee::Referee;
+use super::roll::{Admission, Guest, Roll};
+use super::{Blame, Cause, Line, Meeting, News, Order, Paragraph, Report, Verdict, seating};
+use crate::policy::Policy;
+
+/// How many different strangers are reported. A port scan must not fill the log.
+const MOST_STRANGERS: usize = 20;
+
+/// Something for the hub to do.
+#[derive(Debug)]
+pub(super) enum Deed {
+    /// From now on this connection is a member's.
+    Admit(Guest),
+    /// Close it, after what has been sent.
+    Dismiss(Guest),
+    Send(Guest, ToMember),
+    /// Send to every member, the hub's own included.
+    Broadcast(ToMember),
+    /// Stop listening, and dismiss all who have not been admitted.
+    CloseDoor,
+    /// For the hub's own member alone.
+    Tell(News),
+}
+
+enum Stage {
+    Calling,
+    /// The roll call failed. Members that come late are told why.
+    Refusing(Paragraph),
+    Seated {
+        referee: Box<Referee>,
+        members: HashMap<Guest, (usize, Range<u32>)>,
+    },
+    /// The roll call was given up.
+    Over,
+}
+
+pub(super) struct Chair {
+    roll: Roll,
+    stage: Stage,
+    patience: Duration,
+    policy: Policy,
+    /// Whether the members have yet to hear of an arrival or a departure.
+    has_roll_changed: bool,
+    /// Whether a member has come, which shows that the coordinator's address leads here.
+    pub(super) is_confirmed: bool,
+    strangers: HashSet<String>,
+    deeds: Vec<Deed>,
+}
+
+impl Chair {
+    pub(super) fn new(meeting: &Meeting, own: Hello) -> Self {
+        Self {
+            roll: Roll::new(own, meeting.names.clone()),
+            stage: Stage::Calling,
+            patience: meeting.patience,
+            policy: meeting.policy.clone(),
+            has_roll_changed: true,
+            is_confirmed: false,
+            strangers: HashSet::new(),
+            deeds: Vec::new(),
+        }
+    }
+
+    pub(super) fn take_deeds(&mut self) -> Vec<Deed> {
+        mem::take(&mut self.deeds)
+    }
+
+    pub(super) fn vacancies(&self) -> usize {
+        self.roll.vacancies()
+    }
+
+    pub(super) fn is_refusing(&self) -> bool {
+        matches!(self.stage, Stage::Refusing(_))
+    }
+
+    /// A newcomer has proved the token with this first message.
+    pub(super) fn greet(&mut self, guest: Guest, source: IpAddr, hello: &[u8]) {
+        let admission = match self.stage {
+            Stage::Calling => self.roll.admit(guest, source, hello),
+            _ => self.roll.examine(source, hello).err().unwrap_or(Admission::Itself),
+        };
+        self.is_confirmed |= !matches!(admission, Admission::Stranger(_));
+        match (admission, &self.stage) {
+            (Admission::Admitted { replaces }, _) => return self.admit(guest, replaces),
+            (Admission::Stranger(clause), _) => {
+                self.note_stranger(source, &clause);
+                self.deeds.push(Deed::Send(guest, ToMember::TurnedAway(clause)));
+            }
+            (_, Stage::Refusing(reason)) => {
+                self.deeds.push(Deed::Send(guest, ToMember::Refused(reason.clone())));
+            }
+            (Admission::Conflict(reason), Stage::Calling) => {
+                self.deeds.push(Deed::Send(guest, ToMember::Refused(Paragraph::new(&reason))));
+                self.refuse(&reason);
+            }
+            _ => {}
+        }
+        self.deeds.push(Deed::Dismiss(guest));
+    }
+
+    pub(super) fn note_stranger(&mut self, source: IpAddr, clause: &Line) {
+        let warning = format!("ignoring a stranger at {source} on the roll call's port: {clause}");
+        if self.strangers.len() < MOST_STRANGERS && self.strangers.insert(warning.clone()) {
+            self.deeds.push(Deed::Tell(News::Warning(warning)));
+        }
+    }
+
+    /// Tells the members who is missing, if that has changed.
+    pub(super) fn tick(&mut self) {
+        if matches!(self.stage, Stage::Calling) && mem::take(&mut self.has_roll_changed) {
+            self.deeds.push(Deed::Broadcast(ToMember::Missing(self.roll.missing())));
+        }
+    }
+
+    pub(super) fn hear(&mut self, now: Duration, guest: Guest, message: ToHub) {
+        match (&mut self.stage, message) {
+            (Stage::Calling, ToHub::Report(Report::Trouble { cause, .. })) => {
+                self.give_up(guest, cause);
+            }
+            (Stage::Seated { referee, members }, ToHub::Report(report)) => {
+                let orders =
+                    members.get(&guest).map(|(index, _)| referee.hear(now, *index, report));
+                self.order(orders.unwrap_or_default());
+            }
+            (Stage::Seated { members, .. }, ToHub::Parcel(parcel)) => {
+                let from = members.get(&guest).map(|(_, ranks)| ranks.clone());
+                self.deeds.extend(from.map(|from| Deed::Tell(News::Parcel { from, parcel })));
+            }
+            _ => {}
+        }
+    }
+
+    /// A member's connection is no good any more. `how` is a clause about the member.
+    pub(super) fn lose(&mut self, now: Duration, guest: Guest, how: Line, silence: Duration) {
+        match &mut self.stage {
+            Stage::Calling => {
+                let warn = |name| News::Warning(format!("{name} has left the roll call: {how}"));
+                self.deeds.extend(self.roll.remove(guest).map(warn).map(Deed::Tell));
+                self.has_roll_changed = true;
+            }
+            Stage::Seated { referee, members } => {
+                let Some((index, _)) = members.remove(&guest) else { return };
+                // If it was only frozen, it learns on waking what the others were told.
+                let (member, cause) = (Some(referee.name_of(index)), Cause::Lost(how.clone()));
+                let farewell = Order::Verdict(Verdict::outright(Blame { member, cause }));
+                let orders = referee.lose(now, index, how, silence);
+                self.deeds.push(Deed::Send(guest, ToMember::Order(farewell)));
+                self.deeds.push(Deed::Dismiss(guest));
+                return self.order(orders);
+            }
+            Stage::Refusing(_) | Stage::Over => {}
+        }
+        self.deeds.push(Deed::Dismiss(guest));
+    }
+
+    pub(super) fn refuse(&mut self, reason: &str) {
+        if matches!(self.stage, Stage::Calling) {
+            let reason = Paragraph::new(reason);
+            self.deeds.push(Deed::Broadcast(ToMember::Refused(reason.clone())));
+            (self.stage, self.is_confirmed) = (Stage::Refusing(reason), true);
+        }
+    }
+
+    fn admit(&mut self, guest: Guest, replaces: Option<Guest>) {
+        self.deeds.extend(replaces.map(Deed::Dismiss));
+        self.deeds.push(Deed::Admit(guest));
+        self.deeds.push(Deed::Send(guest, ToMember::Admitted { patience: self.patience }));
+        self.has_roll_changed = true;
+        if self.roll.vacancies() == 0 {
+            self.seat();
+        }
+    }
+
+    fn seat(&mut self) {
+        let (arrivals, names) = (self.roll.line_up(), &self.roll.names);
+        let (places, table) = match seating::seat(&arrivals, names) {
+            Ok(seating) => seating,
+            Err(reason) => return self.refuse(&reason),
+        };
+        // First, so that the port is free for the framework before anyone is told to go on.
+        self.deeds.push(Deed::CloseDoor);
+        let (mut members, mut titles) = (HashMap::new(), Vec::new());
+        for (arrival, place) in arrivals.into_iter().zip(places) {
+            members.insert(arrival.guest, (titles.len(), place.ranks.clone()));
+            titles.push(names.of(Some(place.index), Some(&arrival.card.hostname)).into());
+            self.deeds.push(Deed::Send(arrival.guest, ToMember::Place(place)));
+        }
+        self.deeds.push(Deed::Broadcast(ToMember::Table(table)));
+        let referee = Box::new(Referee::new(self.policy.clone(), titles));
+        self.stage = Stage::Seated { referee, members };
+    }
+
+    /// One member stops waiting, and so all do.
+    fn give_up(&mut self, guest: Guest, cause: Cause) {
+        let blame = match cause {
+            Cause::Absent(_) => Blame { member: None, cause: Cause::Absent(self.roll.missing()) },
+            cause => Blame { member: self.roll.name_of(guest).map(Line::from), cause },
+        };
+        self.stage = Stage::Over;
+        self.deeds.push(Deed::CloseDoor);
+        self.order(vec![Order::Verdict(Verdict::outright(blame))]);
+    }
+
+    fn order(&mut self, orders: Vec<Order>) {
+        self.deeds.extend(orders.into_iter().map(ToMember::Order).map(Deed::Broadcast));
+    }
+}
