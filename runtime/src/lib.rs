@@ -5,6 +5,8 @@
 
 pub mod devices;
 pub mod link;
+pub mod exchange;
+pub mod fork;
 pub mod output;
 pub mod policy;
 pub mod process;

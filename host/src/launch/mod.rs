@@ -1,6 +1,7 @@
 //! Carries a plan out: the platform's set-up, the framework's, the workers, and the files at the end.
 
 mod files;
+mod forking;
 mod logs;
 mod ports;
 mod report;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 use muster_runtime::supervisor::{self, Ending, Outcome, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
-use crate::options::{Choices, StartMethod};
+use crate::options::Choices;
 use crate::planning::{Environment, Finding, Job, Plan, Planner, Roster, Site};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
@@ -122,6 +123,7 @@ impl<'a> Run<'a> {
         self.files.extend_from_slice(&plan.effects.files);
         self.report.note_plan(&plan, &self.secrets);
         self.announce(&plan);
+        let template = forking::choose(&plan, self.supervisor)?;
         let logs = logs::make_directory(&job)?;
 
         let directory = job.working_directory.as_ref();
@@ -134,8 +136,15 @@ impl<'a> Run<'a> {
             }
         }
 
+        if let Some(template) = template {
+            self.preload(template, &job.choices)?;
+        }
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
-        let options = supervisor::Options { logs, ..options };
+        let options = supervisor::Options {
+            logs,
+            has_other_members: !job.topology.stands_alone(),
+            ..options
+        };
         let outcome = self.supervisor.run(&options, |attempt| {
             if attempt == 0 {
                 return Ok(workers::workers(&plan));
@@ -259,13 +268,6 @@ fn check_runnable(job: &Job) -> Result<(), Refusal> {
             &job.topology.source,
             "it gives this node no rank",
             "Pass --node-rank.",
-        ));
-    }
-    if job.choices.job.start_method == StartMethod::Fork && job.choices.is_flag("start-method") {
-        return Err(Refusal::new(
-            "--start-method",
-            "`muster run` cannot fork workers",
-            "Use spawn.",
         ));
     }
     Ok(())

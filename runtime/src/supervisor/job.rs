@@ -5,10 +5,11 @@ use std::{io, mem};
 
 use super::crew::Crew;
 use super::{Attempt, Ending, Options, Outcome, Supervisor, Worker, summary, wait};
+use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
 use crate::output::Stream;
 use crate::policy::{Action, Event, Machine, Notice};
+use crate::process::Signal;
 use crate::process::inbox::Message;
-use crate::process::{Signal, tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -92,7 +93,8 @@ impl<'a> Job<'a> {
         let deadline = decision.into_iter().chain(router.deadline()).min();
         let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
         let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
-        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds());
+        let exchange = self.crew.as_ref().and_then(|crew| crew.exchange.as_ref()).map(Exchange::fd);
+        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds()).chain(exchange);
         let ready = wait::readable(fds, deadline)?;
         let (pipes_ready, others_ready) = ready.split_at(pipes.len());
 
@@ -109,8 +111,17 @@ impl<'a> Job<'a> {
         }
         if others_ready[1..].contains(&true) {
             self.read_messages();
+            self.serve_exchange();
         }
         Ok(())
+    }
+
+    /// Also after a reaping, since an exit fails the exchange that others wait in.
+    fn serve_exchange(&mut self) {
+        if let Some(exchange) = self.crew.as_mut().and_then(|crew| crew.exchange.as_mut()) {
+            exchange.serve();
+            exchange.flush();
+        }
     }
 
     fn read_messages(&mut self) {
@@ -152,7 +163,7 @@ impl<'a> Job<'a> {
             (Action::Resume, Some(crew)) => crew.resume(),
             (Action::DumpStacks, Some(crew)) => crew.dump_stacks(),
             (Action::Stop(signal), Some(crew)) => crew.stop(signal),
-            (Action::StopStrays, _) => tree::signal_descendants(Signal::TERM),
+            (Action::StopStrays, Some(crew)) => crew.signal_all(Signal::TERM),
             (Action::Kill, Some(crew)) => crew.kill(),
             (Action::Conclude(verdict), crew) => {
                 let router = &mut self.supervisor.router;
@@ -164,13 +175,32 @@ impl<'a> Job<'a> {
     }
 
     fn start(&mut self, attempt: u32) {
-        match (self.workers)(attempt) {
-            Ok(workers) => {
-                let router = &mut self.supervisor.router;
-                self.crew = Some(Crew::start(attempt, workers, self.purpose, self.options, router));
-            }
+        match self.assemble(attempt) {
+            Ok(crew) => self.crew = Some(crew),
             Err(refusal) => self.abort(refusal),
         }
+    }
+
+    fn assemble(&mut self, attempt: u32) -> Result<Crew, String> {
+        let mut workers = (self.workers)(attempt)?;
+        let exchange = (self.purpose == Purpose::Work).then(|| self.open_exchange(&mut workers));
+        let exchange = exchange
+            .transpose()
+            .map_err(|error| format!("cannot open a socket for the workers: {error}"))?;
+        Ok(Crew::start(attempt, workers, exchange, self.purpose, self.options, self.supervisor))
+    }
+
+    /// Opens the exchange of one attempt, and tells the workers where it is.
+    fn open_exchange(&self, workers: &mut [Worker]) -> io::Result<Exchange> {
+        let reach = match self.options.has_other_members {
+            true => Reach::CutOff,
+            false => Reach::Hub { world_size: workers.len() as u32 },
+        };
+        let exchange = Exchange::open(reach, workers.iter().map(|worker| worker.rank))?;
+        for worker in workers {
+            worker.process.set.push((SOCKET_VARIABLE.into(), exchange.address().into()));
+        }
+        Ok(exchange)
     }
 
     fn announce(&mut self, notice: Notice) {
