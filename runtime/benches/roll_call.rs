@@ -143,7 +143,6 @@ fn meeting(index: u32, members: u32, port: u16) -> Meeting {
     let loopback = std::net::IpAddr::from(Ipv4Addr::LOCALHOST);
     Meeting {
         port,
-        interface: Some(loopback),
         token: Some(Token::new(b"a benchmark's token".into())),
         job: Some("benchmark".into()),
         members,
@@ -162,6 +161,7 @@ fn meeting(index: u32, members: u32, port: u16) -> Meeting {
             ports: Vec::new(),
             spare_ports: Vec::new(),
         },
+        excuse: None,
         join_timeout: DEADLINE,
         patience: DEADLINE,
         policy: Policy::default(),

@@ -4,9 +4,9 @@
 //! [`policy`], which is pure, and acts on them through [`process`] and [`output`].
 
 pub mod devices;
-pub mod link;
 pub mod exchange;
 pub mod fork;
+pub mod link;
 pub mod output;
 pub mod policy;
 pub mod process;

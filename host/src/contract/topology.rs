@@ -1,7 +1,8 @@
 //! The job as a platform describes it. Each `extra` list is carried to the framework untouched.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+
+use muster_runtime::link::Host;
 
 use super::Pairs;
 
@@ -172,12 +173,5 @@ impl fmt::Display for Endpoint {
 
 /// A name, an IPv4 address or a bare IPv6 address: nothing that could break a list of hosts.
 pub fn is_host_name(text: &str) -> bool {
-    let is_word = |word: &str| {
-        word.chars().next().is_some_and(|first| first != '-')
-            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
-    };
-    let (address, zone) =
-        text.split_once('%').map_or((text, None), |(address, zone)| (address, Some(zone)));
-    text.len() <= 253
-        && (is_word(text) || address.parse::<Ipv6Addr>().is_ok() && zone.is_none_or(is_word))
+    Host::is_valid(text)
 }

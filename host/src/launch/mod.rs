@@ -1,19 +1,22 @@
-//! Carries a plan out: the platform's set-up, the framework's, the workers, and the files at the end.
+//! Carries a plan out: the roll call, the platform's set-up, the framework's, the workers, and the
+//! files at the end.
 
 mod files;
 mod forking;
 mod logs;
 mod ports;
 mod report;
+mod roll_call;
 mod workers;
 
 use std::path::PathBuf;
 
+use muster_runtime::link::Meeting;
 use muster_runtime::supervisor::{self, Ending, Outcome, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::Choices;
-use crate::planning::{Environment, Finding, Job, Plan, Planner, Roster, Site};
+use crate::planning::{self, Environment, Finding, Job, Plan, Planner, Site};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
 use crate::secrets::Secrets;
@@ -48,6 +51,8 @@ struct Run<'a> {
     secrets: Secrets,
     /// What the plugins want written at the end, as far as is known.
     files: Vec<File>,
+    /// Where other members wait for this one, until it goes there.
+    missed_meeting: Option<Meeting>,
 }
 
 /// Runs the job to its end, and gives muster's exit status. The report is written even if there
@@ -59,7 +64,7 @@ pub fn launch(
 ) -> u8 {
     let mut report = Report::new(report);
     let mut secrets = planner.as_ref().map(Planner::secrets).unwrap_or_default();
-    let mut files = Vec::new();
+    let (mut files, mut missed_meeting) = (Vec::new(), None);
     let result = planner.map_err(Stop::from).and_then(|planner| {
         let (supervisor, report) = (&mut supervisor, &mut report);
         let mut run = Run {
@@ -68,9 +73,11 @@ pub fn launch(
             report,
             secrets: planner.secrets(),
             files: Vec::new(),
+            missed_meeting: None,
         };
-        let result = run.run().and_then(|()| Ok(files::write(&run.files, Moment::Success, None)?));
-        (secrets, files) = (run.secrets, run.files);
+        let result = run.run().map_err(|stop| run.withdraw(stop));
+        let result = result.and_then(|()| Ok(files::write(&run.files, Moment::Success, None)?));
+        (secrets, files, missed_meeting) = (run.secrets, run.files, run.missed_meeting);
         result
     });
     let (cause, status) = match result {
@@ -89,10 +96,13 @@ pub fn launch(
     let cause = cause.map(|cause| secrets.mask(&cause).into_owned());
     let failure = cause.as_deref().map(|cause| Failure { cause, status });
     let failure_files = failure.map(|_| files::write(&files, Moment::Failure, failure));
-    let report = report.write(status, cause, &secrets);
+    let report = report.write(status, cause.clone(), &secrets);
     // The job's own status matters more than a file about it.
     for refusal in failure_files.into_iter().chain([report]).filter_map(Result::err) {
         tracing::error!("{refusal}");
+    }
+    if let (Some(meeting), Some(cause)) = (missed_meeting, cause) {
+        roll_call::excuse(&mut supervisor, meeting, &cause);
     }
     status
 }
@@ -111,15 +121,19 @@ impl<'a> Run<'a> {
         }
         let (platform, answer) = self.find_platform()?;
         self.files = answer.effects.files.clone();
-        let job = self.planner.job(platform, answer)?;
+        self.missed_meeting = self.planner.bare_meeting(platform, &answer);
+        let mut job = self.planner.job(platform, answer)?;
         check_runnable(&job)?;
         self.report.open(job.choices.supervision.report.clone())?;
 
         let mut ports = Ports::default();
-        let roster = Roster::assume_alike(&job, || ports.claim())?;
+        let roster = self.call_roll(&mut job, &mut ports)?;
         let site = self.make_site()?;
         let plan = job.plan(&roster, &site, 0)?;
         self.secrets = plan.secrets();
+        if planning::calls_roll(&job.topology, &job.choices) {
+            self.censor(plan.secrets());
+        }
         self.files.extend_from_slice(&plan.effects.files);
         self.report.note_plan(&plan, &self.secrets);
         self.announce(&plan);
@@ -263,10 +277,10 @@ fn check_runnable(job: &Job) -> Result<(), Refusal> {
         let cause = format!("{} has no command of its own", job.platform);
         return Err(Refusal::new("train", cause, "Name the command: muster run train.py"));
     }
-    if job.topology.place == Place::Unranked {
+    if job.topology.place == Place::Unranked && job.choices.supervision.no_roll_call {
         return Err(Refusal::new(
             &job.topology.source,
-            "it gives this node no rank",
+            "it gives this node no rank, and --no-roll-call leaves no way to find one",
             "Pass --node-rank.",
         ));
     }

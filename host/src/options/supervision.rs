@@ -28,6 +28,18 @@ pub struct SupervisionOptions {
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     hang_timeout: Option<Duration>,
 
+    /// How long to wait for the other nodes to arrive; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::duration)]
+    join_timeout: Duration,
+
+    /// How long a node's muster may be unheard before the node counts as lost; 0 is for ever
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    heartbeat_timeout: Duration,
+
+    /// Meet no other muster, and take all nodes to be like this one
+    #[arg(long)]
+    pub no_roll_call: bool,
+
     /// How long stopped workers get before they are killed
     #[arg(long, alias = "shutdown_timeout", value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     shutdown_timeout: Duration,
@@ -51,17 +63,28 @@ struct StopSignals(Vec<Signal>);
 
 impl SupervisionOptions {
     pub fn policy(&self) -> Policy {
-        // 0 is how a script or a flag turns off a limit that something else has set.
-        let limit = |limit: Option<Duration>| limit.filter(|limit| !limit.is_zero());
         Policy {
             max_restarts: self.max_restarts,
             no_restart_on: self.no_restart_on.clone(),
             grace: self.shutdown_timeout,
-            timeout: limit(self.timeout),
-            hang_timeout: limit(self.hang_timeout),
+            timeout: self.timeout.and_then(limit),
+            hang_timeout: self.hang_timeout.and_then(limit),
             stop_signals: self.signals_to_handle.0.clone(),
         }
     }
+
+    pub fn join_timeout(&self) -> Duration {
+        limit(self.join_timeout).unwrap_or(Duration::MAX)
+    }
+
+    pub fn heartbeat_timeout(&self) -> Duration {
+        limit(self.heartbeat_timeout).unwrap_or(Duration::MAX)
+    }
+}
+
+/// 0 is how a script or a flag turns off a limit that something else has set.
+fn limit(duration: Duration) -> Option<Duration> {
+    Some(duration).filter(|duration| !duration.is_zero())
 }
 
 fn stop_signals(text: &str) -> Result<StopSignals, String> {

@@ -68,12 +68,16 @@ fn workers_on_node(job: &Job) -> u32 {
     job.topology.position().local_count * job.workers
 }
 
+/// How many of the devices that this member sees are its own share.
+pub fn own_devices(job: &Job) -> u32 {
+    let sharers = if has_private_devices(job) { 1 } else { job.topology.position().local_count };
+    job.devices.count / sharers
+}
+
 /// A member of a shared node that sees just one device was most likely given it for itself.
 fn has_private_devices(job: &Job) -> bool {
     let (position, visible) = (job.topology.position(), job.devices.count);
-    position.local_count > 1
-        && visible > 0
-        && (position.private_devices || visible == 1)
+    position.local_count > 1 && visible > 0 && (position.private_devices || visible == 1)
 }
 
 /// Every worker is about to be told that its device is number 0, which must not be the same one.

@@ -2,10 +2,12 @@
 //!
 //! [`Planner::search`] finds the platform, [`Planner::job`] settles the framework and this
 //! member's share, a [`Roster`] places that share in the whole, and [`Job::plan`] gives the plan.
+//! The roster comes from the roll call, or else from the assumption that all members are alike.
 
 mod binding;
 mod environment;
 mod job;
+mod meeting;
 mod plan;
 mod reconcile;
 mod roster;
@@ -15,6 +17,7 @@ use std::rc::Rc;
 
 pub use environment::{Environment, Variable};
 pub use job::Job;
+pub use meeting::calls_roll;
 pub use plan::{Plan, PlannedWorker, Site};
 pub use roster::Roster;
 pub use search::{Finding, Search, Verdict};

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::Job;
 use super::reconcile::LOOPBACK;
-use crate::contract::Endpoint;
+use super::{Job, calls_roll};
+use crate::contract::{Endpoint, Topology};
 use crate::limits;
 use crate::refusal::Refusal;
 
@@ -40,6 +40,13 @@ impl Roster {
         } else {
             Self::among_equals(job)
         }
+    }
+
+    /// Where member 0 of several is.
+    pub(super) fn meeting_place(topology: &Topology) -> (&str, u16) {
+        let given = topology.coordinator.as_ref();
+        let port = given.and_then(|given| given.port).unwrap_or(DEFAULT_PORT);
+        (given.map_or(LOOPBACK, |given| &given.host), port)
     }
 
     /// Stands in for free ports where nothing will be started.
@@ -78,8 +85,7 @@ impl Roster {
 
     fn among_equals(job: &Job) -> Result<Self, Refusal> {
         let topology = &job.topology;
-        let given = topology.coordinator.as_ref();
-        let port = given.and_then(|given| given.port).unwrap_or(DEFAULT_PORT);
+        let (host, port) = Self::meeting_place(topology);
         let members_first =
             topology.node(0).map_or(topology.position().local_count, |node| node.member_count);
         let spare = (0..job.preferences.spare_ports)
@@ -89,7 +95,7 @@ impl Roster {
             node_count: topology.likely_node_count(),
             first_rank: topology.position().index * job.workers,
             world_size: topology.member_count * job.workers,
-            coordinator_host: given.map_or(LOOPBACK, |given| &given.host).into(),
+            coordinator_host: host.into(),
             coordinator_port: port,
             peers: Vec::new(),
             spare_ports: spare.collect::<Result<_, _>>()?,
@@ -116,16 +122,18 @@ impl Roster {
         }
         let mut peers = Vec::new();
         for rank in 0..self.node_count {
-            let node = topology.node(rank);
+            let (node, stand_in) = (topology.node(rank), format!("host-of-node-{rank}"));
             let (host, first_port) = match node {
                 _ if rank == 0 => (&self.coordinator_host, self.coordinator_port),
                 Some(node) => {
                     (&node.address.host, node.address.port.unwrap_or(self.coordinator_port))
                 }
+                // Nothing is started from this roster, and the roll call will know the host.
+                None if calls_roll(topology, &job.choices) => (&stand_in, self.coordinator_port),
                 None => {
                     return refuse(
                         format!("the host of node {rank} is unknown"),
-                        "Use a platform that lists every node.",
+                        "Drop --no-roll-call, or use a platform that lists every node.",
                     );
                 }
             };

@@ -34,7 +34,6 @@ pub(crate) enum Reach {
     /// This is member 0, or the only one.
     Hub { world_size: u32 },
     /// Through the link to member 0.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only a member with a link is one"))]
     Spoke,
     /// They cannot: the job has other members, and this one has no link to them.
     CutOff,
@@ -74,7 +73,6 @@ impl Exchange {
     }
 
     /// Takes in a payload from the member whose workers have these ranks.
-    #[expect(dead_code, reason = "only a link has payloads to bring")]
     pub(crate) fn on_payload(&mut self, sender: Range<u32>, payload: &[u8]) {
         self.desk.on_payload(sender, payload);
     }

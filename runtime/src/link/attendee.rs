@@ -72,8 +72,8 @@ impl Attendee {
                 self.news.push(News::Seated(seat));
             }
             (Stage::Seated { .. }, ToMember::Order(order)) => self.news.push(News::Order(order)),
-            (&Stage::Seated { workers_of_hub }, ToMember::Parcel(parcel)) => {
-                self.news.push(News::Parcel { from: 0..workers_of_hub, parcel });
+            (&Stage::Seated { workers_of_hub }, ToMember::Parcel(bytes)) => {
+                self.news.push(News::Parcel { from: 0..workers_of_hub, bytes });
             }
             _ => return Err("it sent a message out of turn".into()),
         }

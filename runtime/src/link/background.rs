@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Meeting, News, Parcel, Report, Station};
+use super::{Blame, Cause, Meeting, News, Order, Paragraph, Report, Station, Verdict};
 
 /// How often a station that is about to close is asked whether it may.
 const CLOSING_POLL: Duration = Duration::from_millis(50);
@@ -17,7 +17,7 @@ const CLOSING_POLL: Duration = Duration::from_millis(50);
 enum Errand {
     /// With the moment at which it was made.
     Report(Report, Instant),
-    Post(Parcel),
+    Post(Vec<u8>),
 }
 
 /// A member's link to the others. It can be read when there is news, and nothing in it blocks.
@@ -50,14 +50,28 @@ impl Link {
     }
 
     /// See [`Station::post`].
-    pub fn post(&self, parcel: Parcel) {
+    pub fn post(&self, parcel: Vec<u8>) {
         self.send(Errand::Post(parcel));
     }
 
     /// All that has come, in order.
     pub fn news(&self) -> Vec<News> {
         self.bell.silence();
-        self.news.try_iter().collect()
+        let mut news = Vec::new();
+        loop {
+            match self.news.try_recv() {
+                Ok(item) => news.push(item),
+                Err(TryRecvError::Empty) => return news,
+                // The thread has panicked, and nobody must wait for it.
+                Err(TryRecvError::Disconnected) => {
+                    let cause =
+                        Cause::Aborted(Paragraph::new("the link to the other nodes failed"));
+                    let verdict = Verdict::outright(Blame { member: None, cause });
+                    news.push(News::Order(Order::Verdict(verdict)));
+                    return news;
+                }
+            }
+        }
     }
 
     fn send(&self, errand: Errand) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::message::{Hello, ToHub, ToMember};
 use super::referee::Referee;
-use super::roll::{Admission, Guest, Roll};
+use super::roll::{Admission, Guest, OWN, Roll};
 use super::{Blame, Cause, Line, Meeting, News, Order, Paragraph, Report, Verdict, seating};
 use crate::policy::Policy;
 
@@ -35,7 +35,10 @@ pub(super) enum Deed {
 enum Stage {
     Calling,
     /// The roll call failed. Members that come late are told why.
-    Refusing(Paragraph),
+    Refusing {
+        reason: Paragraph,
+        untold: usize,
+    },
     Seated {
         referee: Box<Referee>,
         members: HashMap<Guest, (usize, Range<u32>)>,
@@ -47,6 +50,7 @@ enum Stage {
 pub(super) struct Chair {
     roll: Roll,
     stage: Stage,
+    port: u16,
     patience: Duration,
     policy: Policy,
     /// Whether the members have yet to hear of an arrival or a departure.
@@ -59,9 +63,15 @@ pub(super) struct Chair {
 
 impl Chair {
     pub(super) fn new(meeting: &Meeting, own: Hello) -> Self {
+        let roll = Roll::new(own, meeting.names.clone());
+        let stage = roll.own_excuse().map_or(Stage::Calling, |excuse| Stage::Refusing {
+            reason: Paragraph::new(&excuse),
+            untold: roll.vacancies(),
+        });
         Self {
-            roll: Roll::new(own, meeting.names.clone()),
-            stage: Stage::Calling,
+            roll,
+            stage,
+            port: meeting.port,
             patience: meeting.patience,
             policy: meeting.policy.clone(),
             has_roll_changed: true,
@@ -79,33 +89,42 @@ impl Chair {
         self.roll.vacancies()
     }
 
-    pub(super) fn is_refusing(&self) -> bool {
-        matches!(self.stage, Stage::Refusing(_))
+    /// Whether the roll call has failed, and members may yet come who have not heard why.
+    pub(super) fn owes_a_refusal(&self) -> bool {
+        matches!(self.stage, Stage::Refusing { untold: 1.., .. })
     }
 
     /// A newcomer has proved the token with this first message.
     pub(super) fn greet(&mut self, guest: Guest, source: IpAddr, hello: &[u8]) {
         let admission = match self.stage {
             Stage::Calling => self.roll.admit(guest, source, hello),
-            _ => self.roll.examine(source, hello).err().unwrap_or(Admission::Itself),
+            _ => match self.roll.examine(source, hello) {
+                Ok(_) => Admission::Conflict("the roll call is over".into()),
+                Err(admission) => admission,
+            },
         };
         self.is_confirmed |= !matches!(admission, Admission::Stranger(_));
-        match (admission, &self.stage) {
-            (Admission::Admitted { replaces }, _) => return self.admit(guest, replaces),
-            (Admission::Stranger(clause), _) => {
+        match admission {
+            Admission::Admitted { replaces } => return self.admit(guest, replaces),
+            Admission::Itself => {}
+            Admission::Stranger(clause) => {
                 self.note_stranger(source, &clause);
                 self.deeds.push(Deed::Send(guest, ToMember::TurnedAway(clause)));
             }
-            (_, Stage::Refusing(reason)) => {
-                self.deeds.push(Deed::Send(guest, ToMember::Refused(reason.clone())));
-            }
-            (Admission::Conflict(reason), Stage::Calling) => {
-                self.deeds.push(Deed::Send(guest, ToMember::Refused(Paragraph::new(&reason))));
+            Admission::Conflict(reason) => {
                 self.refuse(&reason);
+                self.repeat_refusal(guest);
             }
-            _ => {}
         }
         self.deeds.push(Deed::Dismiss(guest));
+    }
+
+    fn repeat_refusal(&mut self, guest: Guest) {
+        let Stage::Refusing { reason, untold } = &mut self.stage else { return };
+        *untold = untold.saturating_sub(1);
+        // A hub with an excuse stays until it has told everyone.
+        let told = [guest].into_iter().chain((*untold == 0).then_some(OWN));
+        self.deeds.extend(told.map(|guest| Deed::Send(guest, ToMember::Refused(reason.clone()))));
     }
 
     pub(super) fn note_stranger(&mut self, source: IpAddr, clause: &Line) {
@@ -124,7 +143,10 @@ impl Chair {
 
     pub(super) fn hear(&mut self, now: Duration, guest: Guest, message: ToHub) {
         match (&mut self.stage, message) {
-            (Stage::Calling, ToHub::Report(Report::Trouble { cause, .. })) => {
+            (
+                Stage::Calling | Stage::Refusing { .. },
+                ToHub::Report(Report::Trouble { cause, .. }),
+            ) => {
                 self.give_up(guest, cause);
             }
             (Stage::Seated { referee, members }, ToHub::Report(report)) => {
@@ -132,9 +154,9 @@ impl Chair {
                     members.get(&guest).map(|(index, _)| referee.hear(now, *index, report));
                 self.order(orders.unwrap_or_default());
             }
-            (Stage::Seated { members, .. }, ToHub::Parcel(parcel)) => {
+            (Stage::Seated { members, .. }, ToHub::Parcel(bytes)) => {
                 let from = members.get(&guest).map(|(_, ranks)| ranks.clone());
-                self.deeds.extend(from.map(|from| Deed::Tell(News::Parcel { from, parcel })));
+                self.deeds.extend(from.map(|from| Deed::Tell(News::Parcel { from, bytes })));
             }
             _ => {}
         }
@@ -158,7 +180,7 @@ impl Chair {
                 self.deeds.push(Deed::Dismiss(guest));
                 return self.order(orders);
             }
-            Stage::Refusing(_) | Stage::Over => {}
+            Stage::Refusing { .. } | Stage::Over => {}
         }
         self.deeds.push(Deed::Dismiss(guest));
     }
@@ -167,7 +189,8 @@ impl Chair {
         if matches!(self.stage, Stage::Calling) {
             let reason = Paragraph::new(reason);
             self.deeds.push(Deed::Broadcast(ToMember::Refused(reason.clone())));
-            (self.stage, self.is_confirmed) = (Stage::Refusing(reason), true);
+            self.stage = Stage::Refusing { reason, untold: self.roll.vacancies() };
+            self.is_confirmed = true;
         }
     }
 
@@ -183,7 +206,7 @@ impl Chair {
 
     fn seat(&mut self) {
         let (arrivals, names) = (self.roll.line_up(), &self.roll.names);
-        let (places, table) = match seating::seat(&arrivals, names) {
+        let (places, table) = match seating::seat(&arrivals, names, self.port) {
             Ok(seating) => seating,
             Err(reason) => return self.refuse(&reason),
         };
@@ -200,7 +223,7 @@ impl Chair {
         self.stage = Stage::Seated { referee, members };
     }
 
-    /// One member stops waiting, and so all do.
+    /// One member stops waiting, and so all do. Those that have had a refusal keep that.
     fn give_up(&mut self, guest: Guest, cause: Cause) {
         let blame = match cause {
             Cause::Absent(_) => Blame { member: None, cause: Cause::Absent(self.roll.missing()) },

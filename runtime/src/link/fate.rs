@@ -62,8 +62,13 @@ pub struct Verdict {
 
 impl Verdict {
     /// The end of a job that has no attempt under way.
-    pub(super) fn outright(blame: Blame) -> Self {
+    pub(crate) fn outright(blame: Blame) -> Self {
         Self { status: blame.cause.status(), blame: Some(blame), restarts: false, obstacle: None }
+    }
+
+    /// The kind of ending that it makes.
+    pub fn ending(&self) -> Ending {
+        self.blame.as_ref().map_or(Ending::Succeeded, |blame| blame.cause.ending())
     }
 }
 

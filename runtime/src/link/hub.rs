@@ -16,7 +16,7 @@ use super::connection::{Broken, Connection, HANDSHAKE_TIME, beat_interval};
 use super::message::{Hello, Message, ToHub, ToMember};
 use super::roll::{Guest, OWN};
 use super::wire::{Item, Payload, Side};
-use super::{Line, Meeting, News, Parcel, Token};
+use super::{Line, Meeting, News, Token};
 
 /// What `epoll` calls the listener. Connections go by their [`Guest`] number.
 const LISTENER: u64 = OWN;
@@ -58,13 +58,11 @@ pub(super) struct Hub {
 impl Hub {
     pub(super) fn open(meeting: &Meeting, own: Hello, poller: &OwnedFd) -> io::Result<Self> {
         let on = |address: IpAddr| listen((address, meeting.port).into());
-        let listener = match meeting.interface {
-            Some(address) => on(address)?,
-            None => on(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
-                ErrorKind::AddrInUse => Err(error),
-                _ => on(Ipv4Addr::UNSPECIFIED.into()),
-            })?,
-        };
+        // On every address: the others may know this node by one that it does not know itself.
+        let listener = on(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
+            ErrorKind::AddrInUse => Err(error),
+            _ => on(Ipv4Addr::UNSPECIFIED.into()),
+        })?;
         epoll::add(poller, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         make_room_for(meeting.members);
         let now = Instant::now();
@@ -96,7 +94,7 @@ impl Hub {
     }
 
     /// Sends a parcel to every other member.
-    pub(super) fn post(&mut self, parcel: Parcel, poller: &OwnedFd) {
+    pub(super) fn post(&mut self, parcel: Vec<u8>, poller: &OwnedFd) {
         self.send_to_all(&ToMember::Parcel(parcel).encode(), poller);
     }
 

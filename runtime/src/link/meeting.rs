@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Line};
+use super::{Host, Line, Paragraph};
 use crate::policy::Policy;
 
 const WORKERS_PER_NODE: u64 = 1_024;
@@ -18,8 +17,6 @@ const SPARE_PORTS: usize = 1_024;
 pub struct Meeting {
     /// The port of member 0, on the host in [`Card::coordinator`].
     pub port: u16,
-    /// The address to listen on, if not all of them.
-    pub interface: Option<IpAddr>,
     /// The secret that every member must prove.
     pub token: Option<Token>,
     /// The job's identity. A member with another is a stranger.
@@ -32,6 +29,8 @@ pub struct Meeting {
     pub names: Names,
     /// This member.
     pub card: Card,
+    /// Why it cannot take part, if it comes only to say so. That ends the job for all.
+    pub excuse: Option<Paragraph>,
     /// How long to wait for the others to arrive.
     pub join_timeout: Duration,
     /// How long a member may be silent before it is lost. Member 0's holds for all.
@@ -104,7 +103,8 @@ pub struct Card {
     pub workers: u32,
     /// How many accelerators it has to itself.
     pub devices: u32,
-    /// A port for each worker, or none if the framework needs no list of addresses.
+    /// A port for each worker, or none if the framework needs no list of addresses. Rank 0 is
+    /// given the coordinator's instead.
     pub ports: Vec<u16>,
     /// Further ports on its host, for the whole job to use if it is member 0.
     pub spare_ports: Vec<u16>,

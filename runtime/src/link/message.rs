@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{Nonce, Payload};
-use super::{Card, Line, Meeting, Order, Paragraph, Parcel, Place, Report, Table};
+use super::{Card, Line, Meeting, Order, Paragraph, Place, Report, Table};
 
 /// Raised by any change that an older muster would misread. [`Introduction`],
 /// [`ToMember::TurnedAway`] and [`ToMember::Refused`] never change, so that both can say so.
@@ -31,14 +31,15 @@ pub(super) struct Hello {
     pub(super) members: u32,
     pub(super) terms: BTreeMap<Line, Line>,
     pub(super) card: Card,
+    pub(super) excuse: Option<Paragraph>,
 }
 
 impl Hello {
     pub(super) fn new(meeting: &Meeting, instance: Nonce) -> Self {
-        let Meeting { job, members, terms, card, .. } = meeting;
+        let Meeting { job, members, terms, card, excuse, .. } = meeting.clone();
         let introduction =
-            Introduction { protocol: PROTOCOL, job: job.clone(), hostname: card.hostname.clone() };
-        Self { introduction, instance, members: *members, terms: terms.clone(), card: card.clone() }
+            Introduction { protocol: PROTOCOL, job, hostname: card.hostname.clone() };
+        Self { introduction, instance, members, terms, card, excuse }
     }
 }
 
@@ -47,7 +48,7 @@ impl Hello {
 pub(super) enum ToHub {
     Beat,
     Report(Report),
-    Parcel(Parcel),
+    Parcel(#[serde(skip)] Vec<u8>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,18 +67,18 @@ pub(super) enum ToMember {
     Table(Table),
     Beat,
     Order(Order),
-    Parcel(Parcel),
+    Parcel(#[serde(skip)] Vec<u8>),
 }
 
 pub(super) trait Message: Serialize + DeserializeOwned {
-    fn parcel(&mut self) -> Option<&mut Parcel> {
+    fn parcel(&mut self) -> Option<&mut Vec<u8>> {
         None
     }
 
     fn encode(mut self) -> Payload {
         let mut bytes = serde_json::to_vec(&self).expect("every message can be written as JSON");
         bytes.push(b'\n');
-        bytes.extend_from_slice(self.parcel().map_or(&[], |parcel| &parcel.payload));
+        bytes.extend_from_slice(self.parcel().map_or(&[], |parcel| parcel));
         Payload::new(bytes)
     }
 
@@ -87,7 +88,7 @@ pub(super) trait Message: Serialize + DeserializeOwned {
         let mut message: Self = serde_json::from_slice(json)
             .map_err(|error| format!("it sent a message that muster cannot read: {error}"))?;
         if let Some(parcel) = message.parcel() {
-            parcel.payload = rest.to_vec();
+            *parcel = rest.to_vec();
         }
         Ok(message)
     }
@@ -98,13 +99,13 @@ impl Message for Introduction {}
 impl Message for Hello {}
 
 impl Message for ToHub {
-    fn parcel(&mut self) -> Option<&mut Parcel> {
+    fn parcel(&mut self) -> Option<&mut Vec<u8>> {
         if let Self::Parcel(parcel) = self { Some(parcel) } else { None }
     }
 }
 
 impl Message for ToMember {
-    fn parcel(&mut self) -> Option<&mut Parcel> {
+    fn parcel(&mut self) -> Option<&mut Vec<u8>> {
         if let Self::Parcel(parcel) = self { Some(parcel) } else { None }
     }
 }

@@ -44,7 +44,7 @@ pub use seating::{Place, Seat, Table};
 pub use station::Station;
 pub use text::{Host, Line, NotAHost, Paragraph};
 
-/// The most bytes in one [`Parcel`]: 16 MiB, and room for its sender's own framing.
+/// The most bytes in one parcel: 16 MiB, and room for its sender's own framing.
 pub const PARCEL_BYTES: usize = (16 << 20) + (64 << 10);
 
 /// Something that the link has to tell its member.
@@ -58,21 +58,12 @@ pub enum News {
     Seated(Seat),
     /// A decision for the whole job. Before [`News::Seated`], only a final verdict.
     Order(Order),
-    /// Bytes from member 0, or at member 0 from any other.
+    /// Bytes from member 0, or at member 0 from any other. Those posted during an attempt come
+    /// after its [`Order::Go`] and before the next.
     Parcel {
         /// The ranks of the sender's workers.
         from: Range<u32>,
-        /// What it sent.
-        parcel: Parcel,
+        /// At most [`PARCEL_BYTES`], which the link does not look at.
+        bytes: Vec<u8>,
     },
-}
-
-/// Bytes that the link carries and does not look at.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Parcel {
-    /// The attempt that they belong to.
-    pub attempt: u32,
-    /// At most [`PARCEL_BYTES`].
-    #[serde(skip)]
-    pub payload: Vec<u8>,
 }

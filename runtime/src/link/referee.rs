@@ -10,13 +10,14 @@ use crate::policy::Policy;
 /// How far the news of a cause can lag behind the news of what it caused on another node.
 const LAG: Duration = Duration::from_secs(1);
 
-/// How libraries say that the other end of a connection has gone, in lower case.
-const ECHOES: [&str; 5] = [
+/// How libraries, and the exchange, say that another worker has gone, in lower case.
+const ECHOES: [&str; 6] = [
     "closed by peer",
     "reset by peer",
     "broken pipe",
     "connection closed",
     "remote process exited",
+    "so it cannot take part",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +130,12 @@ impl Referee {
         silence: Duration,
     ) -> Vec<Order> {
         let cause = Cause::Lost(how);
+        if matches!(self.phase, Phase::Running | Phase::Halting) && self.done.holds[member] {
+            // Its part is done, so this attempt can end without it. No other can begin.
+            self.obstacle.get_or_insert(self.blame(Some(member), cause));
+            self.quiet.set(member, true);
+            return Vec::new();
+        }
         let reports = [Report::Trouble { cause, age: silence }, Report::Done { status: 0 }];
         reports.into_iter().flat_map(|report| self.hear(now, member, report)).collect()
     }

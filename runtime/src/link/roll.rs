@@ -58,17 +58,18 @@ impl Roll {
         roll
     }
 
+    /// Why there will be no job, if the hub's own member cannot take part.
+    pub(super) fn own_excuse(&self) -> Option<String> {
+        Some(format!("{} cannot take part: {}", self.name_of(OWN)?, self.own.excuse.as_ref()?))
+    }
+
     pub(super) fn admit(&mut self, guest: Guest, source: IpAddr, hello: &[u8]) -> Admission {
         let Hello { instance, card, .. } = match self.examine(source, hello) {
             Ok(hello) => hello,
             Err(admission) => return admission,
         };
         let replaces = self.by_instance.get(&instance).copied();
-        match replaces {
-            Some(OWN) => return Admission::Itself,
-            Some(earlier) => drop(self.remove(earlier)),
-            None => {}
-        }
+        replaces.and_then(|earlier| self.remove(earlier));
         let arrival = Arrival { guest, card, source: Some(source), instance };
         if let Some(index) = arrival.card.index
             && let Some(holder) = self.by_index.get(&index)
@@ -85,7 +86,7 @@ impl Roll {
         Admission::Admitted { replaces }
     }
 
-    /// Whether the newcomer is of this job, and sees it as the hub does.
+    /// Whether the newcomer is another member of this job, and sees it as the hub does.
     pub(super) fn examine(&self, source: IpAddr, bytes: &[u8]) -> Result<Hello, Admission> {
         let Introduction { protocol, job, hostname } =
             Introduction::decode(bytes).map_err(Admission::Stranger)?;
@@ -100,7 +101,13 @@ impl Roll {
         self.agree("the version of muster's protocol", &PROTOCOL, &protocol, &newcomer)?;
 
         let hello = Hello::decode(bytes).map_err(Admission::Stranger)?;
+        if hello.instance == self.own.instance {
+            return Err(Admission::Itself);
+        }
         let newcomer = self.names.of(hello.card.index, Some(&hostname));
+        if let Some(excuse) = &hello.excuse {
+            return Err(Admission::Conflict(format!("{newcomer} cannot take part: {excuse}")));
+        }
         let size = format!("the number of {}s", self.names.noun);
         self.agree(&size, &self.own.members, &hello.members, &newcomer)?;
         let unset = Line::from("none");

@@ -68,8 +68,12 @@ impl Seat {
     }
 }
 
-/// Seats `members`, which are in order. The error is a cause and a cure.
-pub(super) fn seat(members: &[&Arrival], names: &Names) -> Result<(Vec<Place>, Table), String> {
+/// Seats `members`, which are in order and meet on `port`. The error is a cause and a cure.
+pub(super) fn seat(
+    members: &[&Arrival],
+    names: &Names,
+    port: u16,
+) -> Result<(Vec<Place>, Table), String> {
     let cards: Vec<&Card> = members.iter().map(|member| &member.card).collect();
     let node_ranks = node_ranks(&cards).ok_or_else(|| {
         let noun = names.noun;
@@ -90,7 +94,7 @@ pub(super) fn seat(members: &[&Arrival], names: &Names) -> Result<(Vec<Place>, T
         node_count: node_ranks.iter().max().map_or(0, |last| last + 1),
         world_size,
         workers_of_hub: places[0].ranks.end,
-        peers: peers(members, &places, world_size)?,
+        peers: peers(members, &places, port)?,
         spare_ports: cards[0].spare_ports.clone(),
         imbalance: imbalance(&cards, &places, names),
     };
@@ -131,7 +135,8 @@ fn fills_nodes(cards: &[&Card], node_ranks: &[u32]) -> bool {
         })
 }
 
-fn peers(members: &[&Arrival], places: &[Place], world: u32) -> Result<Vec<(Host, u16)>, String> {
+fn peers(members: &[&Arrival], places: &[Place], port: u16) -> Result<Vec<(Host, u16)>, String> {
+    let world = places.last().map_or(0, |last| last.ranks.end);
     if members.iter().any(|member| member.card.ports.is_empty()) {
         return Ok(Vec::new());
     }
@@ -151,11 +156,12 @@ fn peers(members: &[&Arrival], places: &[Place], world: u32) -> Result<Vec<(Host
         let ports = member.card.ports.iter().take(place.ranks.len());
         peers.extend(ports.map(|&port| (host.clone(), port)));
     }
+    peers[0].1 = port;
     let mut seen = HashSet::new();
     match peers.iter().find(|&peer| !seen.insert(peer)) {
         Some((host, port)) => Err(format!(
             "the framework needs an address for every worker, but two would have {}\n\
-             Start one worker a node, or space the nodes' ports further apart.",
+             Give each node an address or a port of its own.",
             host.with_port(*port)
         )),
         None => Ok(peers),

@@ -16,7 +16,7 @@ use super::connection::{Connection, beat_interval};
 use super::dial::{Dialler, UPLINK};
 use super::hub::{Delivery, Hub};
 use super::message::{Hello, Message, ToHub};
-use super::{Cause, Line, Meeting, News, Paragraph, Parcel, Report, wire};
+use super::{Cause, Line, Meeting, News, Paragraph, Report, wire};
 
 /// How often a member that is waiting looks at the time.
 const TICK: Duration = Duration::from_millis(250);
@@ -117,7 +117,7 @@ impl Station {
     }
 
     /// Sends a parcel to member 0, or from member 0 to every other member.
-    pub fn post(&mut self, parcel: Parcel) {
+    pub fn post(&mut self, parcel: Vec<u8>) {
         match &mut self.hub {
             Some(hub) => hub.post(parcel, &self.poller),
             None => self.send(ToHub::Parcel(parcel)),
@@ -127,7 +127,7 @@ impl Station {
     /// Whether the last verdict has come, and others may still need this station to hear it.
     pub fn is_needed(&self) -> bool {
         let lingers = |ended: Instant| ended.elapsed() < LINGER;
-        let has_audience = |hub: &Hub| hub.has_members() || hub.chair.is_refusing();
+        let has_audience = |hub: &Hub| hub.has_members() || hub.chair.owes_a_refusal();
         self.ended.is_some_and(lingers) && self.hub.as_ref().is_some_and(has_audience)
     }
 
@@ -255,6 +255,8 @@ impl Station {
     fn mind_the_wait(&mut self, waited: Duration) {
         let absence = self.absence();
         if waited < self.meeting.join_timeout {
+            // A member with an excuse is not waiting for anything that its operator wants.
+            let absence = absence.filter(|_| self.meeting.excuse.is_none());
             absence.into_iter().for_each(|absence| self.attendee.remark(waited, absence));
         } else if !mem::replace(&mut self.has_given_up, true) {
             let cause = Cause::Absent(absence.unwrap_or_default());

@@ -69,15 +69,17 @@ impl Attempt {
         })
     }
 
-    /// Whether a worker that still runs was in trouble before the culprit so far.
+    /// Whether a worker that still runs was in trouble before the culprit so far, or at all if
+    /// the only failure so far is another member's.
     pub(super) fn has_suspect(&self, now: Duration) -> bool {
         let culprit = self.culprit().map(|index| &self.workers[index]);
-        let Some(culprit) = culprit.filter(|culprit| !was_struck_down(culprit)) else {
+        if culprit.is_some_and(was_struck_down) {
             return false;
-        };
+        }
+        let is_earlier = |at| culprit.is_none_or(|culprit| Some(at) < culprit.onset);
         let running = self.workers.iter().filter(|worker| worker.fate.exit.is_none());
         let mut onsets = running.filter_map(|worker| worker.onset);
-        onsets.any(|at| Some(at) < culprit.onset && now - at < TRACEBACK_MEMORY)
+        onsets.any(|at| is_earlier(at) && now - at < TRACEBACK_MEMORY)
     }
 
     pub(super) fn verdict(&self) -> Verdict {
@@ -94,10 +96,11 @@ impl Attempt {
             }
         };
         let fates = self.workers.iter().map(|worker| worker.fate).collect();
-        Verdict { ending, status, culprit, fates }
+        let onset = culprit.and_then(|index| self.workers[index].onset);
+        Verdict { ending, status, culprit, onset, fates }
     }
 }
 
 fn was_struck_down(worker: &Worker) -> bool {
-    matches!(worker.fate.exit, Some(Exit::Signal(signal)) if signal != Signal::ABRT)
+    worker.fate.exit.is_some_and(Exit::was_struck_down)
 }

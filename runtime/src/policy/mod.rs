@@ -1,8 +1,8 @@
 //! What to do about exits, signals and the passing of time, as a pure state machine.
 //!
 //! The machine observes events and then decides on actions. It makes no system call and reads no
-//! clock, so tests can put it through any history. Whatever else can affect a job, such as news
-//! from another node, belongs here as one more event.
+//! clock, so tests can put it through any history. In a job of several members it also tells the
+//! others what happens here, and leaves to the hub of the link when attempts start and end.
 
 mod attempt;
 mod machine;
@@ -105,6 +105,37 @@ pub(crate) enum Event {
     GuardDied,
     /// muster cannot go on.
     Aborted,
+    /// The answer to [`Word::Ready`]: every member is.
+    Go,
+    /// The attempt is lost for a reason that arose on some other member.
+    Halted(Ending),
+    /// The job's account of the attempt, or of why there is none.
+    Ruled(Ruling),
+    /// The link to the others has been given up.
+    Severed,
+}
+
+/// How an attempt ended for the job as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ruling {
+    pub(crate) ending: Ending,
+    pub(crate) status: u8,
+    pub(crate) restarts: bool,
+}
+
+/// Something for the other members to hear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Word {
+    /// The next attempt can start here.
+    Ready,
+    /// Whether nothing has been written here for as long as the hang timeout.
+    Quiet(bool),
+    /// A worker has failed.
+    Failing,
+    /// This member wants the job to end.
+    Leaving(Ending),
+    /// No process is left here, and a [`Ruling`] is awaited.
+    Done { status: u8 },
 }
 
 /// What is left when every worker has exited.
@@ -135,6 +166,7 @@ pub(crate) enum Action {
     /// Send SIGKILL to every descendant, until there is none.
     Kill,
     Announce(Notice),
+    Tell(Word),
     /// The attempt is over.
     Conclude(Verdict),
     /// The job is over. No action follows.
@@ -163,6 +195,11 @@ pub(crate) enum Notice {
     NotRestarting {
         status: u8,
     },
+    /// The answer to [`Event::Halted`], if there are workers to stop.
+    Halted,
+    /// Other members are taking their time to get ready, or to finish.
+    OthersNotReady,
+    OthersNotDone,
 }
 
 /// The machine's account of one attempt.
@@ -172,6 +209,8 @@ pub(crate) struct Verdict {
     pub(crate) status: u8,
     /// The worker that failed first.
     pub(crate) culprit: Option<usize>,
+    /// When its trouble began.
+    pub(crate) onset: Option<Duration>,
     pub(crate) fates: Vec<Fate>,
 }
 

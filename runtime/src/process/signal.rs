@@ -8,6 +8,7 @@ use signal_hook::low_level::signal_name;
 
 /// A Linux signal. It parses from `SIGTERM`, `TERM` or `term`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "i32")]
 pub struct Signal(pub(crate) i32);
 
 impl Signal {
@@ -103,6 +104,15 @@ impl FromStr for Signal {
         let name = format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper));
         let number = (1..libc::SIGRTMIN()).find(|&number| signal_name(number) == Some(&name));
         number.map(Self).ok_or_else(|| UnknownSignal(word.to_owned()))
+    }
+}
+
+impl TryFrom<i32> for Signal {
+    type Error = UnknownSignal;
+
+    fn try_from(number: i32) -> Result<Self, Self::Error> {
+        let is_signal = (1..=libc::SIGRTMAX()).contains(&number);
+        is_signal.then_some(Self(number)).ok_or_else(|| UnknownSignal(number.to_string()))
     }
 }
 

@@ -9,7 +9,6 @@ use super::evidence::Evidence;
 use super::job::Purpose;
 use super::pipes::Pipes;
 use super::{Attempt, Ending, Failure, Options, Supervisor, Worker, WorkerOutcome, stacks};
-use crate::exchange::Exchange;
 use crate::fork::ForkServer;
 use crate::output::{Route, Router, Stream};
 use crate::policy::{Event, Fate, Remaining, Verdict};
@@ -34,7 +33,6 @@ pub(super) struct Crew {
     started: (SystemTime, Instant),
     members: Vec<Member>,
     pub(super) pipes: Pipes,
-    pub(super) exchange: Option<Exchange>,
     /// It outlasts the attempt, and is no part of it.
     fork_server: Option<Rc<ForkServer>>,
     /// The terminal, if the only member has it.
@@ -49,7 +47,6 @@ impl Crew {
     pub(super) fn start(
         number: u32,
         workers: Vec<Worker>,
-        exchange: Option<Exchange>,
         purpose: Purpose,
         options: &Options,
         Supervisor { router, fork_server, .. }: &mut Supervisor,
@@ -67,7 +64,6 @@ impl Crew {
             started: (SystemTime::now(), Instant::now()),
             members: Vec::new(),
             pipes: Pipes::new(),
-            exchange,
             fork_server: fork_server.clone(),
             terminal: may_have_terminal.then(Terminal::in_foreground).flatten(),
             oom: OomWatch::start(),
@@ -144,6 +140,10 @@ impl Crew {
         }
     }
 
+    pub(super) fn rank_of(&self, worker: usize) -> u32 {
+        self.members[worker].worker.rank
+    }
+
     pub(super) fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
     }
@@ -166,9 +166,6 @@ impl Crew {
     fn on_exit(&mut self, worker: usize, pid: Pid, exit: Exit) {
         let member = &mut self.members[worker];
         member.is_running = false;
-        if let Some(exchange) = &mut self.exchange {
-            exchange.on_exit(member.worker.rank, exit);
-        }
         // A wrapper script reports its child's SIGKILL as a status.
         member.is_out_of_memory = exit.status() == Signal::KILL.status()
             && self.oom.as_ref().is_some_and(OomWatch::has_struck);
@@ -257,13 +254,14 @@ impl Crew {
     }
 
     /// Passes on the last of the output, and writes the record.
-    pub(super) fn conclude(mut self, verdict: Verdict, router: &mut Router) -> Attempt {
+    pub(super) fn conclude(mut self, verdict: Verdict, host: &str, router: &mut Router) -> Attempt {
         let now = Instant::now();
         self.pipes.drain(router, now);
         let fates = verdict.fates.into_iter().enumerate();
         let workers: Vec<_> =
             fates.map(|(index, fate)| self.outcome_of(index, fate, verdict.ending)).collect();
-        let failure = verdict.culprit.map(|index| self.failure_of(index, workers[index].clone()));
+        let failure =
+            verdict.culprit.map(|index| self.failure_of(index, host, workers[index].clone()));
         Attempt {
             number: self.number,
             started: self.started.0,
@@ -271,6 +269,7 @@ impl Crew {
             ending: verdict.ending,
             status: verdict.status,
             failure,
+            error: None,
             workers,
         }
     }
@@ -282,7 +281,7 @@ impl Crew {
         WorkerOutcome { rank, local_rank, device: device.clone(), fate, stack }
     }
 
-    fn failure_of(&self, index: usize, worker: WorkerOutcome) -> Failure {
+    fn failure_of(&self, index: usize, host: &str, worker: WorkerOutcome) -> Failure {
         let member = &self.members[index];
         let Evidence { message, lines } = match &member.started {
             Ok(_) => {
@@ -292,7 +291,7 @@ impl Crew {
             Err(error) => Evidence { message: Some(error.to_string()), lines: Vec::new() },
         };
         let (has_started, is_out_of_memory) = (member.started.is_ok(), member.is_out_of_memory);
-        Failure { worker, has_started, is_out_of_memory, message, lines }
+        Failure { host: host.into(), worker, has_started, is_out_of_memory, message, lines }
     }
 }
 

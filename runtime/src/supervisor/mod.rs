@@ -15,11 +15,13 @@
 //! }
 //! ```
 
+mod account;
 mod crew;
 mod evidence;
 mod forking;
 mod job;
 mod outcome;
+mod peers;
 mod pipes;
 mod stacks;
 mod summary;
@@ -39,6 +41,7 @@ use crate::process::{Process, Signal};
 pub use forking::Caller;
 use job::{Job, Purpose};
 pub use outcome::{Attempt, Failure, Outcome, WorkerOutcome};
+use peers::Peers;
 
 /// How long a run waits for its output to be written before it returns.
 const BRIEF_FLUSH: Duration = Duration::from_millis(100);
@@ -118,6 +121,8 @@ pub struct Supervisor {
     router: Router,
     scratch: Scratch,
     fork_server: Option<Rc<ForkServer>>,
+    /// `None` without a roll call.
+    peers: Option<Peers>,
     /// Messages that arrived between jobs.
     unread: Vec<Message>,
     /// How long a reader may stall at the end. `None` is for ever.
@@ -146,6 +151,7 @@ impl Supervisor {
             router,
             scratch,
             fork_server: None,
+            peers: None,
             unread: Vec::new(),
             stall_limit,
             deadline: None,
@@ -209,14 +215,19 @@ impl Supervisor {
         workers: &mut dyn FnMut(u32) -> Result<Vec<Worker>, String>,
     ) -> Outcome {
         let outcome = Job::new(self, purpose, options, workers).run();
+        self.prepare_to_exit(&outcome, options);
+        outcome
+    }
+
+    /// Settles how long the output may take, should this outcome be the last.
+    fn prepare_to_exit(&mut self, outcome: &Outcome, options: &Options) {
         self.deadline = options.policy.timeout.and_then(|limit| self.started.checked_add(limit));
         self.stall_limit = match outcome.ending {
-            Ending::Succeeded if purpose == Purpose::Work => None,
+            Ending::Succeeded if outcome.purpose == Purpose::Work => None,
             Ending::Stopped(_) | Ending::TimedOut => Some(STALL_AFTER_STOP),
             _ => Some(STALL_AFTER_FAILURE),
         };
         self.flush_until(Instant::now() + BRIEF_FLUSH);
-        outcome
     }
 
     /// Waits for the output to be written, until `deadline` at most. Returns what is left.

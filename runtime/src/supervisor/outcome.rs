@@ -13,13 +13,11 @@ pub struct Outcome {
     pub ending: Ending,
     /// The status for muster to exit with.
     pub status: u8,
-    /// This node's name.
-    pub host: String,
     /// Every attempt that started, in order.
     pub attempts: Vec<Attempt>,
     /// What was collected for each metric.
     pub metrics: Vec<Series>,
-    /// Why muster could not go on, after [`Ending::Aborted`].
+    /// Why muster could not go on, or what else than a worker ended a job of several members.
     pub error: Option<String>,
     pub(super) purpose: Purpose,
 }
@@ -31,7 +29,8 @@ impl Outcome {
     }
 }
 
-/// One start of the workers, until all their processes were gone.
+/// One start of the workers, until all their processes were gone. After a roll call, its ending,
+/// status and failure are the whole job's.
 #[derive(Clone, Debug)]
 pub struct Attempt {
     /// Its number, from 0.
@@ -46,7 +45,9 @@ pub struct Attempt {
     pub status: u8,
     /// Its first failure, after [`Ending::Failed`].
     pub failure: Option<Failure>,
-    /// Its workers, up to the first that could not be started.
+    /// What else ended it in a job of several members, and where.
+    pub error: Option<String>,
+    /// This member's workers, up to the first that could not be started.
     pub workers: Vec<WorkerOutcome>,
 }
 
@@ -68,6 +69,8 @@ pub struct WorkerOutcome {
 /// The failure that the others of its attempt followed from.
 #[derive(Clone, Debug)]
 pub struct Failure {
+    /// The name of its node.
+    pub host: String,
     /// Who failed, and with what status.
     pub worker: WorkerOutcome,
     /// Whether it ran at all. If not, `message` says why.

@@ -23,8 +23,8 @@ impl Outcome {
             Some(_) if self.purpose == Purpose::SetUp => {
                 lines.push(format!("muster: {}", self.headline()));
             }
-            Some(last) if self.error.is_none() => lines.push(of_attempt(last, &self.host)),
-            _ => lines.push(format!("muster: {}", self.headline())),
+            Some(last) if self.error == last.error => lines.push(of_attempt(last)),
+            _ => lines.push(format!("muster: {}", self.headline().replace('\n', "\n  "))),
         }
         if self.attempts.len() > 1 {
             let verb = if self.status == 0 { "succeeded" } else { "ended" };
@@ -54,19 +54,19 @@ impl Outcome {
         match (&self.error, self.failure()) {
             (Some(error), _) => error.clone(),
             (_, Some(failure)) if self.purpose == Purpose::SetUp => {
-                format!("a set-up step on {} {}", self.host, failure.what_happened())
+                format!("a set-up step on {} {}", failure.host, failure.what_happened())
             }
-            (_, Some(failure)) => failure.headline(&self.host),
+            (_, Some(failure)) => failure.headline(),
             _ => of_ending(self.ending),
         }
     }
 }
 
 impl Failure {
-    fn headline(&self, host: &str) -> String {
+    pub(super) fn headline(&self) -> String {
         let WorkerOutcome { rank, device, .. } = &self.worker;
         let device = device.as_ref().map(|device| format!(" ({device})")).unwrap_or_default();
-        format!("rank {rank} on {host}{device} {}", self.what_happened())
+        format!("rank {rank} on {}{device} {}", self.host, self.what_happened())
     }
 
     fn what_happened(&self) -> String {
@@ -79,17 +79,20 @@ impl Failure {
 }
 
 /// An attempt that did not succeed.
-pub(super) fn of_attempt(attempt: &Attempt, host: &str) -> String {
+pub(super) fn of_attempt(attempt: &Attempt) -> String {
     let after = of_duration(attempt.duration);
     let mut lines = Vec::new();
     match &attempt.failure {
         Some(failure) => {
             let after = if failure.has_started { format!(" after {after}") } else { String::new() };
-            lines.push(format!("muster: {}{after}", failure.headline(host)));
+            lines.push(format!("muster: {}{after}", failure.headline()));
             lines.extend(failure.reason().map(|reason| format!("  cause: {reason}")));
             lines.extend(failure.lines.iter().map(|line| format!("  | {line}")));
         }
-        None => lines.push(format!("muster: after {after}, {}", of_ending(attempt.ending))),
+        None => {
+            let why = attempt.error.clone().unwrap_or_else(|| of_ending(attempt.ending));
+            lines.push(format!("muster: after {after}, {}", why.replace('\n', "\n  ")));
+        }
     }
     let stuck = attempt.workers.iter().filter(|worker| !worker.stack.is_empty());
     for (stack, ranks) in group(stuck, |worker| &worker.stack) {
@@ -145,7 +148,7 @@ fn of_exit(worker: &WorkerOutcome) -> String {
     worker.fate.exit.map_or("outlasted SIGKILL".to_owned(), |exit| exit.to_string())
 }
 
-fn of_ending(ending: Ending) -> String {
+pub(super) fn of_ending(ending: Ending) -> String {
     match ending {
         Ending::Succeeded => "the job succeeded".to_owned(),
         Ending::Failed => "the job failed".to_owned(),
@@ -170,7 +173,8 @@ fn of_series(series: &Series, width: usize) -> String {
     }
 }
 
-pub(super) fn of_notice(notice: Notice, policy: &Policy) -> String {
+/// `elsewhere` is what another member has last halted the job for.
+pub(super) fn of_notice(notice: Notice, policy: &Policy, elsewhere: &str) -> String {
     let limit = |limit: Option<Duration>| of_duration(limit.unwrap_or_default());
     let text = match notice {
         Notice::Signalled(signal) => format!("received {signal}; stopping the workers"),
@@ -197,6 +201,11 @@ pub(super) fn of_notice(notice: Notice, policy: &Policy) -> String {
             format!("restarting {when} (restart {attempt} of {})", policy.max_restarts)
         }
         Notice::NotRestarting { status } => format!("status {status} rules out a restart"),
+        Notice::Halted => format!("{elsewhere}; stopping the workers"),
+        Notice::OthersNotReady => "waiting for the other nodes to finish their set-up".to_owned(),
+        Notice::OthersNotDone => {
+            "this node's workers have ended; waiting for the others".to_owned()
+        }
     };
     format!("muster: {text}")
 }

@@ -41,6 +41,7 @@ fn examine(planner: &Planner, findings: &mut Vec<Finding>) -> Result<(), Refusal
     let warnings = plan.all_effects().into_iter().flat_map(|effects| &effects.warnings);
     findings.extend(warnings.map(|message| warning(&secrets.mask(message).to_string())));
     findings.extend([peers(&job, &roster), coordinator(&job, &roster)]);
+    findings.extend((!job.topology.stands_alone()).then(|| roll_call(&job)));
     Ok(())
 }
 
@@ -49,6 +50,24 @@ fn peers(job: &Job, roster: &Roster) -> Finding {
     let nodes = job.topology.nodes.iter().filter(|_| roster.node_count > 1);
     let hosts = nodes.map(|node| node.address.host.as_str());
     network::peers(&hosts.chain([roster.coordinator_host.as_str()]).collect::<Vec<_>>())
+}
+
+/// The other members are not called, since that would count as this one's arrival.
+fn roll_call(job: &Job) -> Finding {
+    const CHECK: &str = "roll-call";
+    match (job.choices.supervision.no_roll_call, &job.topology.place, job.planner.token()) {
+        (true, Place::Unranked, _) => {
+            Finding::failure(CHECK, "without one, this node has no rank", "Pass --node-rank.")
+        }
+        (true, ..) => Finding::ok(CHECK, "there is none, so all nodes must be like this one"),
+        (false, _, token) => {
+            let proof = if token.is_some() { "with" } else { "without" };
+            let message = format!(
+                "`run` will meet the other nodes, {proof} MUSTER_TOKEN; sizes here assume they are like this one"
+            );
+            Finding::ok(CHECK, message)
+        }
+    }
 }
 
 fn coordinator(job: &Job, roster: &Roster) -> Finding {

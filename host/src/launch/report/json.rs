@@ -60,7 +60,7 @@ struct AttemptJson {
     ending: EndingJson,
     started_at: f64,
     duration_seconds: f64,
-    /// The first failure, if the attempt `failed`.
+    /// The first failure on any node, if the attempt `failed`.
     failure: Option<FailureJson>,
     workers: Vec<WorkerJson>,
 }
@@ -120,7 +120,7 @@ impl ReportJson {
     pub fn new(report: Report, status: u8, cause: Option<String>, secrets: &Secrets) -> Self {
         let (mut attempts, mut metrics) = (Vec::new(), Vec::new());
         if let Some(outcome) = &report.outcome {
-            let attempt = |attempt| AttemptJson::new(attempt, &outcome.host, secrets);
+            let attempt = |attempt| AttemptJson::new(attempt, secrets);
             attempts.extend(outcome.attempts.iter().map(attempt));
             metrics.extend(outcome.metrics.iter().map(|series| MetricJson::new(series, secrets)));
         }
@@ -154,23 +154,23 @@ impl From<Ending> for EndingJson {
 }
 
 impl AttemptJson {
-    fn new(attempt: &Attempt, host: &str, secrets: &Secrets) -> Self {
+    fn new(attempt: &Attempt, secrets: &Secrets) -> Self {
         Self {
             attempt: attempt.number,
             status: attempt.status,
             ending: attempt.ending.into(),
             started_at: date(attempt.started),
             duration_seconds: attempt.duration.as_secs_f64(),
-            failure: attempt.failure.as_ref().map(|it| FailureJson::new(it, host, secrets)),
+            failure: attempt.failure.as_ref().map(|it| FailureJson::new(it, secrets)),
             workers: attempt.workers.iter().map(WorkerJson::from).collect(),
         }
     }
 }
 
 impl FailureJson {
-    fn new(failure: &Failure, host: &str, secrets: &Secrets) -> Self {
+    fn new(failure: &Failure, secrets: &Secrets) -> Self {
         Self {
-            host: host.into(),
+            host: failure.host.clone(),
             worker: (&failure.worker).into(),
             out_of_memory: failure.is_out_of_memory,
             message: failure.message.as_deref().map(|message| secrets.mask(message).into()),

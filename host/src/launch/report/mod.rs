@@ -50,6 +50,10 @@ impl Report {
         self.plan = self.is_wanted().then(|| PlanJson::new(plan, secrets));
     }
 
+    pub fn ending(&self) -> Ending {
+        self.ending
+    }
+
     pub fn note_ending(&mut self, ending: Ending) {
         self.ending = ending;
     }

@@ -4,11 +4,13 @@ use muster_sdk::{Answer, DeviceKind, Place, Refusal, Request, Surroundings, Topo
 use scheduler::Variable;
 
 /// Says whether the tasks of a shared node each see GPUs of their own, as under `--gpus-per-task`.
-pub fn describe(node: &dyn Surroundings, answer: &mut Answer) -> Result<(), Refusal> {
-    let Place::Member(position) = &mut answer.topology.place else { return Ok(()) };
+pub fn describe(node: &dyn Surroundings, answer: &mut Answer) {
+    let Place::Member(position) = &mut answer.topology.place else { return };
     let tasks = position.local_count;
-    let Some(on_node) = gpus_on_node(node).filter(|_| tasks > 1) else { return Ok(()) };
-    let visible = node.devices()?.count_of(DeviceKind::Cuda);
+    let Some(on_node) = gpus_on_node(node).filter(|_| tasks > 1) else { return };
+    // muster refuses unfit devices itself, and with a topology can tell the other tasks.
+    let Ok(devices) = node.devices() else { return };
+    let visible = devices.count_of(DeviceKind::Cuda);
     position.private_devices = (1..on_node).contains(&visible);
 
     let takes_first_visible = visible < on_node || visible < tasks;
@@ -18,7 +20,6 @@ pub fn describe(node: &dyn Surroundings, answer: &mut Answer) -> Result<(), Refu
              will use the same GPU. Give srun --gpus-per-task=1, or --ntasks-per-node=1."
         ));
     }
-    Ok(())
 }
 
 /// `--gpus=5` may give two nodes four and one. Only the roll call can then get the ranks right.

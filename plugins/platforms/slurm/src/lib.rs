@@ -51,7 +51,7 @@ fn detect_step(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     let job = Scheduler::Slurm.job_id(node).map(|job| job.step(number));
     let known_hosts = job_hosts.as_ref().unwrap_or(&hosts);
     let mut answer = coordinator::answer(node, request, step.topology(), job, known_hosts)?;
-    gpus::describe(node, &mut answer)?;
+    gpus::describe(node, &mut answer);
     if job_hosts.is_none() {
         gpus::require_even_shares(node, request, &answer.topology)?;
     }

@@ -23,7 +23,6 @@ fn host(text: &str) -> Host {
 fn meeting(index: u32, members: u32) -> Meeting {
     Meeting {
         port: 0,
-        interface: Some([127, 0, 0, 1].into()),
         token: None,
         job: Some("ours".into()),
         members,
@@ -42,6 +41,7 @@ fn meeting(index: u32, members: u32) -> Meeting {
             ports: Vec::new(),
             spare_ports: Vec::new(),
         },
+        excuse: None,
         join_timeout: Duration::from_secs(120),
         patience: Duration::from_secs(120),
         policy: Policy::default(),

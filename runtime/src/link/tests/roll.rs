@@ -31,7 +31,7 @@ fn seat(members: &[Meeting]) -> Result<(Vec<Place>, Table), String> {
     for (guest, member) in members.iter().enumerate().skip(1).rev() {
         assert_eq!(arrive(&mut roll, guest as u8, member), ADMITTED);
     }
-    seating::seat(&roll.line_up(), &roll.names)
+    seating::seat(&roll.line_up(), &roll.names, 7)
 }
 
 fn with(mut member: Meeting, change: impl FnOnce(&mut Card)) -> Meeting {

@@ -7,9 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::meeting;
-use crate::link::{
-    Cause, Link, Meeting, News, Order, PARCEL_BYTES, Parcel, Report, Station, Token,
-};
+use crate::link::{Cause, Link, Meeting, News, Order, PARCEL_BYTES, Report, Station, Token};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -74,10 +72,9 @@ fn the_port_is_free_once_anyone_is_seated_and_the_link_lives_on() {
 #[test]
 fn the_largest_parcel_goes_up_and_comes_down() {
     let mut members = seated::<3>();
-    let payload = b"\n{\0".repeat(PARCEL_BYTES / 3);
-    let sent = Parcel { attempt: 7, payload };
+    let sent = b"\n{\0".repeat(PARCEL_BYTES / 3);
     let parcel =
-        |news| if let News::Parcel { from, parcel } = news { Some((from, parcel)) } else { None };
+        |news| if let News::Parcel { from, bytes } = news { Some((from, bytes)) } else { None };
     members[2].link.post(sent.clone());
     assert!(members[0].expect(parcel) == (2..3, sent.clone()));
     members[0].link.post(sent.clone());

@@ -1,11 +1,14 @@
 //! The state machine. Times are durations since muster started.
 
+mod together;
+
 use std::mem;
 use std::time::Duration;
 
 use super::attempt::{Attempt, STATUS_ABORTED, STATUS_TIMED_OUT};
-use super::{Action, Ending, Event, Notice, Policy, Remaining};
+use super::{Action, Ending, Event, Notice, Policy, Remaining, Ruling, Word};
 use crate::process::Signal;
+use together::Ties;
 
 /// How long workers get to finish dying of their own error, or to print their stacks.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -28,6 +31,10 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 enum Phase {
     /// No process exists. The next attempt starts at the deadline.
     Waiting,
+    /// [`Word::Ready`] is out.
+    Gathering {
+        announced: bool,
+    },
     /// [`Action::Start`] is out.
     Starting,
     Running,
@@ -42,6 +49,10 @@ enum Phase {
     /// The strays were asked to stop.
     Clearing,
     Killing,
+    /// [`Word::Done`] is out.
+    Reported {
+        announced: bool,
+    },
     Done,
 }
 
@@ -63,6 +74,8 @@ pub(crate) struct Machine {
     /// Whether a stop signal has come.
     is_signalled: bool,
     last_status: Option<u8>,
+    /// `None` if this member decides everything itself.
+    ties: Option<Ties>,
     actions: Vec<Action>,
 }
 
@@ -80,6 +93,7 @@ impl Machine {
             halt: None,
             is_signalled: false,
             last_status: None,
+            ties: None,
             actions: Vec::new(),
         }
     }
@@ -107,6 +121,10 @@ impl Machine {
             Event::Resumed => self.resume(now),
             Event::GuardDied => self.abandon(Ending::Stopped(Signal::KILL), now),
             Event::Aborted => self.abandon(Ending::Aborted, now),
+            Event::Go => self.go(now),
+            Event::Halted(ending) => self.on_halt(ending, now),
+            Event::Ruled(ruling) => self.on_ruling(ruling, now),
+            Event::Severed => self.ties = None,
         }
     }
 
@@ -119,6 +137,7 @@ impl Machine {
             let before = self.phase;
             self.advance(now);
             if self.phase == before {
+                self.tell_of_silence(now);
                 return mem::take(&mut self.actions);
             }
         }
@@ -126,18 +145,30 @@ impl Machine {
 
     /// When to call [`Self::decide`] again if nothing happens.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        self.phase_deadline().into_iter().chain(self.job_deadline()).min()
+        [self.phase_deadline(), self.job_deadline(), self.silence_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn job_deadline(&self) -> Option<Duration> {
         self.policy.timeout.filter(|_| self.halt.is_none() && self.phase != Phase::Done)
     }
 
+    fn hang_deadline(&self) -> Option<Duration> {
+        let quiet_since = self.quiet_since.filter(|_| self.suspended_since.is_none())?;
+        quiet_since.checked_add(self.policy.hang_timeout?)
+    }
+
     fn phase_deadline(&self) -> Option<Duration> {
         let length = match self.phase {
             _ if self.suspended_since.is_some() => return None,
             Phase::Starting | Phase::Done => return None,
-            Phase::Running => return self.quiet_since?.checked_add(self.policy.hang_timeout?),
+            // Among others, silence here may be no more than a node without rank 0.
+            Phase::Running => return self.hang_deadline().filter(|_| self.ties.is_none()),
+            Phase::Gathering { announced } | Phase::Reported { announced } => {
+                (!announced).then_some(together::PATIENCE)?
+            }
             Phase::Waiting => self.backoff(),
             Phase::Settling => SETTLE,
             Phase::Stopping { announced: false } => self.policy.grace.min(PATIENCE),
@@ -155,13 +186,12 @@ impl Machine {
         let all_exited = self.attempt.all_exited();
         let remaining = if all_exited { self.attempt.remaining } else { Remaining::Groups };
         match self.phase {
-            Phase::Waiting | Phase::Starting if self.halt.is_some() => self.finish_idle(),
-            Phase::Waiting if is_due => {
-                self.actions.push(Action::Start { attempt: self.number });
-                self.enter(Phase::Starting, now);
-            }
+            _ if self.is_idle() && self.ties.is_some() => self.keep_step(is_due, now),
+            _ if self.is_idle() && self.halt.is_some() => self.finish_idle(),
+            Phase::Waiting if is_due => self.start(now),
             Phase::Running if self.attempt.culprit().is_some() => {
                 self.attempt.ending = Some(Ending::Failed);
+                self.tell(Word::Failing);
                 self.enter(Phase::Settling, now);
             }
             Phase::Running if all_exited => self.enter(Phase::Lingering, now),
@@ -187,6 +217,20 @@ impl Machine {
         }
     }
 
+    fn start(&mut self, now: Duration) {
+        self.actions.push(Action::Start { attempt: self.number });
+        self.enter(Phase::Starting, now);
+    }
+
+    /// Rules out any further attempt.
+    fn leave(&mut self, ending: Ending, now: Duration) {
+        if self.halt.is_none() {
+            self.halt = Some(ending);
+            self.tell(Word::Leaving(ending));
+        }
+        self.wake(now);
+    }
+
     fn on_signal(&mut self, signal: Signal, now: Duration) {
         let is_stopping = matches!(self.phase, Phase::Stopping { .. });
         if !self.policy.stop_signals.contains(&signal) {
@@ -197,8 +241,7 @@ impl Machine {
         }
         let is_repeat = self.is_signalled || self.phase == Phase::Stopping { announced: true };
         let is_first = !mem::replace(&mut self.is_signalled, true);
-        self.halt.get_or_insert(Ending::Stopped(signal));
-        self.wake(now);
+        self.leave(Ending::Stopped(signal), now);
         // Schedulers repeat SIGTERM, and that must not cost a checkpoint. Only keys escalate.
         let is_from_keyboard = matches!(signal, Signal::INT | Signal::QUIT);
         if self.is_working() {
@@ -208,14 +251,15 @@ impl Machine {
         } else if is_from_keyboard && is_repeat && self.is_ending() {
             self.announce(Notice::Interrupted);
             self.kill(now);
+        } else if is_from_keyboard && !is_first && self.is_idle() {
+            self.ties = None;
         } else if is_stopping && is_first {
             self.announce(Notice::Signalled(signal));
         }
     }
 
     fn time_out(&mut self, now: Duration) {
-        self.halt = Some(Ending::TimedOut);
-        self.wake(now);
+        self.leave(Ending::TimedOut, now);
         let is_over = self.attempt.all_exited() || self.attempt.culprit().is_some();
         if self.phase == Phase::Running && !is_over {
             self.announce(Notice::TimedOut);
@@ -226,8 +270,7 @@ impl Machine {
 
     /// Ends the job without a grace period.
     fn abandon(&mut self, ending: Ending, now: Duration) {
-        self.halt.get_or_insert(ending);
-        self.wake(now);
+        self.leave(ending, now);
         if self.is_working() {
             self.attempt.ending.get_or_insert(ending);
         }
@@ -303,21 +346,28 @@ impl Machine {
         self.enter(Phase::Killing, now);
     }
 
-    /// Closes the attempt, and either finishes or schedules the next.
+    /// Closes the attempt, and finds out whether another follows.
     fn conclude(&mut self, now: Duration) {
         let verdict = self.attempt.verdict();
         let (ending, status) = (verdict.ending, verdict.status);
         self.actions.push(Action::Conclude(verdict));
-        self.last_status = Some(status);
-
-        let may_restart = matches!(ending, Ending::Failed | Ending::Hung)
-            && self.halt.is_none()
-            && self.number < self.policy.max_restarts;
-        if !may_restart {
-            return self.finish(ending, status);
+        if self.ties.is_some() {
+            return self.report(status, now);
         }
-        if matches!(status, 126 | 127) || self.policy.no_restart_on.contains(&status) {
-            self.announce(Notice::NotRestarting { status });
+        self.last_status = Some(status);
+        let restarts = self.halt.is_none()
+            && self.policy.has_restart_after(self.number, ending)
+            && !self.policy.rules_out_restart(status);
+        self.obey(Ruling { ending, status, restarts }, now);
+    }
+
+    fn obey(&mut self, Ruling { ending, status, restarts }: Ruling, now: Duration) {
+        if !restarts {
+            let had_restart =
+                self.halt.is_none() && self.policy.has_restart_after(self.number, ending);
+            if had_restart && self.policy.rules_out_restart(status) {
+                self.announce(Notice::NotRestarting { status });
+            }
             return self.finish(ending, status);
         }
         self.number += 1;
@@ -347,6 +397,14 @@ impl Machine {
     fn finish(&mut self, ending: Ending, status: u8) {
         self.actions.push(Action::Finish { ending, status });
         self.phase = Phase::Done;
+    }
+
+    /// Whether the job goes on, though no process exists here.
+    fn is_idle(&self) -> bool {
+        matches!(
+            self.phase,
+            Phase::Waiting | Phase::Gathering { .. } | Phase::Starting | Phase::Reported { .. }
+        )
     }
 
     /// Whether workers run that have not been asked to stop.

@@ -1,15 +1,20 @@
 //! The loop between the state machine and the system. It decides nothing.
 
+mod relay;
+
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use super::crew::Crew;
+use super::peers::Peers;
 use super::{Attempt, Ending, Options, Outcome, Supervisor, Worker, summary, wait};
 use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
 use crate::output::Stream;
-use crate::policy::{Action, Event, Machine, Notice};
+use crate::policy::{Action, Event, Machine, Notice, Verdict};
 use crate::process::Signal;
 use crate::process::inbox::Message;
+use relay::Heard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -32,6 +37,9 @@ pub(super) struct Job<'a> {
     machine: Machine,
     /// The attempt that is under way.
     crew: Option<Crew>,
+    /// That of the latest attempt. It outlasts the crew, since other members' workers may.
+    exchange: Option<Exchange>,
+    heard: Heard,
     is_stopping: bool,
     is_killing: bool,
     attempts: Vec<Attempt>,
@@ -46,13 +54,19 @@ impl<'a> Job<'a> {
         options: &'a Options,
         workers: &'a mut dyn FnMut(u32) -> Result<Vec<Worker>, String>,
     ) -> Self {
+        let machine = match (&supervisor.peers, purpose) {
+            (Some(_), Purpose::Work) => Machine::among_others(options.policy.clone()),
+            _ => Machine::new(options.policy.clone()),
+        };
         Self {
             supervisor,
             purpose,
             options,
             workers,
-            machine: Machine::new(options.policy.clone()),
+            machine,
             crew: None,
+            exchange: None,
+            heard: Heard::default(),
             is_stopping: false,
             is_killing: false,
             attempts: Vec::new(),
@@ -68,10 +82,13 @@ impl<'a> Job<'a> {
         self.read_messages();
         loop {
             self.hear_crew();
+            self.flush_exchange();
             let actions = self.machine.decide(self.clock());
             if actions.is_empty()
+                && !self.hear_peers()
                 && let Err(error) = self.wait()
             {
+                self.sever();
                 self.abort(format!("cannot wait for the workers: {error}"));
             }
             for action in actions {
@@ -88,13 +105,14 @@ impl<'a> Job<'a> {
         let is_blocked = self.supervisor.router.check_queues(self.is_stopping);
         self.observe(Event::OutputBlocked(is_blocked));
 
-        let Supervisor { started, inbox, router, .. } = &mut *self.supervisor;
+        let Supervisor { started, inbox, router, peers, .. } = &mut *self.supervisor;
         let decision = self.machine.deadline().and_then(|after| started.checked_add(after));
         let deadline = decision.into_iter().chain(router.deadline()).min();
         let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
         let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
-        let exchange = self.crew.as_ref().and_then(|crew| crew.exchange.as_ref()).map(Exchange::fd);
-        let fds = fds.into_iter().chain([router.waker()]).chain(inbox.fds()).chain(exchange);
+        let fds = (fds.into_iter().chain([router.waker()]).chain(inbox.fds()))
+            .chain(self.exchange.as_ref().map(Exchange::fd))
+            .chain(peers.as_ref().map(|peers| peers.link.as_fd()));
         let ready = wait::readable(fds, deadline)?;
         let (pipes_ready, others_ready) = ready.split_at(pipes.len());
 
@@ -111,17 +129,10 @@ impl<'a> Job<'a> {
         }
         if others_ready[1..].contains(&true) {
             self.read_messages();
-            self.serve_exchange();
+            self.exchange.iter_mut().for_each(Exchange::serve);
+            self.supervisor.peers.iter_mut().for_each(Peers::fetch);
         }
         Ok(())
-    }
-
-    /// Also after a reaping, since an exit fails the exchange that others wait in.
-    fn serve_exchange(&mut self) {
-        if let Some(exchange) = self.crew.as_mut().and_then(|crew| crew.exchange.as_mut()) {
-            exchange.serve();
-            exchange.flush();
-        }
     }
 
     fn read_messages(&mut self) {
@@ -132,7 +143,10 @@ impl<'a> Job<'a> {
                 Message::Signal(signal) => self.observe(Event::Signal(signal)),
                 Message::Suspended => self.observe(Event::Suspended),
                 Message::Resumed => self.observe(Event::Resumed),
-                Message::GuardDied => self.observe(Event::GuardDied),
+                Message::GuardDied => {
+                    self.sever();
+                    self.observe(Event::GuardDied);
+                }
                 Message::Child => self.reap(),
             }
         }
@@ -149,7 +163,14 @@ impl<'a> Job<'a> {
 
     fn hear_crew(&mut self) {
         let events = self.crew.as_mut().map(Crew::take_events).unwrap_or_default();
-        events.into_iter().for_each(|event| self.observe(event));
+        for event in events {
+            if let (Event::Exited { worker, exit }, Some(crew), Some(exchange)) =
+                (event, &self.crew, &mut self.exchange)
+            {
+                exchange.on_exit(crew.rank_of(worker), exit);
+            }
+            self.observe(event);
+        }
     }
 
     fn perform(&mut self, action: Action) {
@@ -158,6 +179,8 @@ impl<'a> Job<'a> {
         match (action, &mut self.crew) {
             (Action::Start { attempt }, _) => self.start(attempt),
             (Action::Announce(notice), _) => self.announce(notice),
+            (Action::Tell(word), _) => self.tell(word),
+            (Action::Conclude(verdict), _) => self.conclude(verdict),
             (Action::Forward(signal), Some(crew)) => crew.forward(signal),
             (Action::Suspend, Some(crew)) => crew.suspend(),
             (Action::Resume, Some(crew)) => crew.resume(),
@@ -165,11 +188,6 @@ impl<'a> Job<'a> {
             (Action::Stop(signal), Some(crew)) => crew.stop(signal),
             (Action::StopStrays, Some(crew)) => crew.signal_all(Signal::TERM),
             (Action::Kill, Some(crew)) => crew.kill(),
-            (Action::Conclude(verdict), crew) => {
-                let router = &mut self.supervisor.router;
-                self.attempts.extend(crew.take().map(|crew| crew.conclude(verdict, router)));
-                (self.is_stopping, self.is_killing) = (false, false);
-            }
             (Action::Finish { .. }, _) | (_, None) => {}
         }
     }
@@ -184,17 +202,18 @@ impl<'a> Job<'a> {
     fn assemble(&mut self, attempt: u32) -> Result<Crew, String> {
         let mut workers = (self.workers)(attempt)?;
         let exchange = (self.purpose == Purpose::Work).then(|| self.open_exchange(&mut workers));
-        let exchange = exchange
+        self.exchange = exchange
             .transpose()
             .map_err(|error| format!("cannot open a socket for the workers: {error}"))?;
-        Ok(Crew::start(attempt, workers, exchange, self.purpose, self.options, self.supervisor))
+        Ok(Crew::start(attempt, workers, self.purpose, self.options, self.supervisor))
     }
 
     /// Opens the exchange of one attempt, and tells the workers where it is.
     fn open_exchange(&self, workers: &mut [Worker]) -> io::Result<Exchange> {
-        let reach = match self.options.has_other_members {
-            true => Reach::CutOff,
-            false => Reach::Hub { world_size: workers.len() as u32 },
+        let reach = match &self.supervisor.peers {
+            Some(peers) => peers.reach,
+            None if self.options.has_other_members => Reach::CutOff,
+            None => Reach::Hub { world_size: workers.len() as u32 },
         };
         let exchange = Exchange::open(reach, workers.iter().map(|worker| worker.rank))?;
         for worker in workers {
@@ -203,11 +222,26 @@ impl<'a> Job<'a> {
         Ok(exchange)
     }
 
-    fn announce(&mut self, notice: Notice) {
-        if let (Notice::Restarting { .. }, Some(attempt)) = (notice, self.attempts.last()) {
-            self.supervisor.say(&summary::of_attempt(attempt, &self.options.host));
+    fn conclude(&mut self, verdict: Verdict) {
+        (self.is_stopping, self.is_killing) = (false, false);
+        let Some(crew) = self.crew.take() else { return };
+        let onset = verdict.onset.unwrap_or_default();
+        let attempt = crew.conclude(verdict, &self.options.host, &mut self.supervisor.router);
+        if let (Some(peers), Some(failure), Purpose::Work) =
+            (&self.supervisor.peers, &attempt.failure, self.purpose)
+        {
+            peers.report_failure(failure, self.clock().saturating_sub(onset));
         }
-        self.supervisor.say(&summary::of_notice(notice, &self.options.policy));
+        self.attempts.push(attempt);
+    }
+
+    fn announce(&mut self, notice: Notice) {
+        if let Notice::Restarting { .. } = notice {
+            self.adopt_verdict();
+            self.error = None;
+            self.attempts.last().inspect(|last| self.supervisor.say(&summary::of_attempt(last)));
+        }
+        self.supervisor.say(&summary::of_notice(notice, &self.options.policy, &self.heard.halt));
     }
 
     fn abort(&mut self, error: String) {
@@ -223,11 +257,11 @@ impl<'a> Job<'a> {
         self.supervisor.started.elapsed()
     }
 
-    fn outcome(self, ending: Ending, status: u8) -> Outcome {
+    fn outcome(mut self, ending: Ending, status: u8) -> Outcome {
+        self.adopt_verdict();
         Outcome {
             ending,
             status,
-            host: self.options.host.clone(),
             metrics: self.supervisor.router.collect(&[]),
             attempts: self.attempts,
             error: self.error,
