@@ -98,9 +98,10 @@ def test_a_failing_script_leaves_its_exception_as_the_reason(muster, s3, tmp_pat
     script = "import os\nif os.environ['RANK'] == '1':\n    raise ValueError('no such column')"
     jobs, results = train_on_two_hosts(muster, s3, tmp_path, script, {})
 
-    results[1].exited(1)
-    assert "ValueError: no such column" in jobs[1].failure.splitlines()[0]
-    assert not (jobs[1].base / "output/success").exists()
+    for job, result in zip(jobs, results, strict=True):
+        result.exited(1)
+        assert "ValueError: no such column" in job.failure.splitlines()[0]
+        assert not (job.base / "output/success").exists()
 
 
 def test_without_boto3_the_aws_cli_fetches_the_code(muster, s3, tmp_path):

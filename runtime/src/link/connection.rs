@@ -83,10 +83,6 @@ impl Connection {
         self.outgoing.extend([self.channel.seal(payload).into(), payload.bytes.clone()]);
     }
 
-    pub(super) fn is_flushed(&self) -> bool {
-        self.outgoing.is_empty()
-    }
-
     /// Writes what the socket takes, and has `poller` say when it takes more. A socket that fails
     /// is left for [`Self::read`] to find, after whatever the other end said before it went.
     pub(super) fn flush(&mut self, poller: &OwnedFd) {

@@ -126,7 +126,8 @@ proptest! {
                     }
                     Order::Halt(_) => prop_assert_eq!(&last, &Some(Order::Go)),
                     Order::Verdict(verdict) => {
-                        prop_assert!(if is_running { done == [true; MEMBERS] } else { !verdict.restarts });
+                        let is_due = if is_running { done == [true; MEMBERS] } else { !verdict.restarts };
+                        prop_assert!(is_due);
                         prop_assert!(!verdict.restarts || verdict.status != 0);
                         ready = [false; MEMBERS];
                     }
