@@ -73,7 +73,6 @@ impl Exchange {
     }
 
     /// Takes in a payload from the member whose workers have these ranks.
-    #[expect(dead_code, reason = "only a link has payloads to bring")]
     pub(crate) fn on_payload(&mut self, sender: Range<u32>, payload: &[u8]) {
         self.desk.on_payload(sender, payload);
     }
