@@ -35,8 +35,8 @@ class Ends(NamedTuple):
     stderr: int
 
 
-# The caller's streams. Collecting one could close a descriptor that now has another use.
-_former_streams: list[object] = []
+# What the caller owns. Collecting a stream could close a descriptor that now has another use.
+_inherited: list[object] = []
 
 
 def start(
@@ -89,6 +89,7 @@ def _become_muster(command: list[str], arguments: list[str], ends: Ends) -> NoRe
 
 def _serve(control: socket.socket) -> NoReturn:
     _replace_streams()
+    _disown_notebook()
     _disown_signals()
     _disown_exit_handlers()
     order = server.serve(control)
@@ -106,7 +107,7 @@ def _serve(control: socket.socket) -> NoReturn:
 
 def _run(order: server.Order) -> int:
     try:
-        program.run(order.interpreter, order.program)
+        program.run(order.argv, order.program)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return (stop.code or 0) & 0xFF
@@ -134,7 +135,7 @@ def _replace_streams() -> None:
         for handler in getattr(logger, "handlers", []):
             if id(vars(handler).get("stream")) in successors:
                 handler.stream = successors[id(handler.stream)]
-    _former_streams.extend([sys.stdin, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__])
+    _inherited.extend([sys.stdin, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__])
     vars(sys).update(stdout=stdout, __stdout__=stdout, stderr=stderr, __stderr__=stderr)
     sys.stdin = io.TextIOWrapper(io.BytesIO())
     sys.excepthook = sys.__excepthook__
@@ -144,6 +145,15 @@ def _replace_streams() -> None:
 
 def _no_input(prompt: object = "", /) -> NoReturn:
     raise EOFError("a worker cannot read from the notebook")
+
+
+def _disown_notebook() -> None:
+    """Without a shell to send them to, `display` and progress bars fall back on text."""
+    shells = sys.modules.get("IPython.core.interactiveshell")
+    if shells is not None and shells.InteractiveShell.initialized():
+        shell = shells.InteractiveShell.instance()
+        _inherited.append(shell)
+        type(shell).clear_instance()
 
 
 def _disown_signals() -> None:

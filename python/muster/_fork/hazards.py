@@ -18,7 +18,7 @@ _OMP_PAUSE_HARD = 2
 def find() -> str | None:
     """Names something initialised here that would hang or fail in a fork. Initialises nothing."""
     checks = {
-        "CUDA": _has_cuda,
+        "CUDA (as even torch.cuda.is_available() does)": _has_cuda,
         "a TPU": _has_tpu,
         "torch_xla's runtime": _asks("_XLAC", "_xla_runtime_is_initialized"),
         "JAX's runtime": _asks("jax._src.xla_bridge", "backends_are_initialized"),

@@ -25,11 +25,11 @@ def prepare(words: list[str]) -> None:
         sys.path.insert(0, {"-m": os.getcwd(), "-c": ""}.get(first, beside_script))
 
 
-def run(interpreter: list[str], words: list[str]) -> None:
+def run(command_line: list[str], words: list[str]) -> None:
     """Lets every exception through, so that the interpreter ends as it would have."""
     sys.argv = _argv(words)
     if hasattr(sys, "orig_argv"):
-        sys.orig_argv = [*interpreter, *words]
+        sys.orig_argv = command_line
     _former_mains.append(sys.modules["__main__"])
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)

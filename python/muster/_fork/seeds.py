@@ -12,13 +12,15 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+VARIABLE = "MUSTER_SEED"
+
 # Each module with a global generator, and the function that seeds it.
 _SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 
 
 def plant() -> None:
     """Seeds the generators that exist. With a common seed, the others get it when imported."""
-    common = os.environ.get("MUSTER_SEED")
+    common = os.environ.get(VARIABLE)
     for name, seeder in _SEEDERS.items():
         if name in sys.modules:
             getattr(sys.modules[name], seeder)(int(common) if common else _fresh(name))

@@ -1,23 +1,25 @@
 """Forks a worker whenever the supervisor asks.
 
 The supervisor first learns the server's process id, on the control socket. It then asks for each
-worker by sending three descriptors: a channel, and the worker's stdout and stderr. The worker
-reads its order from the channel, and answers with its process id or with why it cannot start.
+worker by sending a `_REQUEST` and three descriptors: a channel, and the worker's stdout and stderr.
+The worker reads its order from the channel, and answers with its process id or why it cannot start.
 """
 
 from __future__ import annotations
 
-import array
 import contextlib
 import gc
 import os
+import select
 import signal
 import socket
+import struct
 import sys
-import time
 from importlib import import_module
+from typing import NoReturn
 
 from . import hazards, program, renew
+from .spares import Chosen, Spares, receive
 
 try:
     from ctypes import CDLL, c_ulong
@@ -27,6 +29,12 @@ except ImportError:
     _prctl = None  # type: ignore[assignment]
 
 _PR_SET_PDEATHSIG = 1
+
+# How many more workers this attempt has, and how many a restart would have.
+_REQUEST = struct.Struct(">II")
+
+# How long new workers have the CPUs to themselves before the spares for a restart are forked.
+_START_UP_MILLISECONDS = 200
 
 
 class Order:
@@ -38,7 +46,7 @@ class Order:
         def values(letter: str) -> list[str]:
             return [field[1:] for field in fields if field[0] == letter]
 
-        self.interpreter = values("i")
+        self.argv = values("a")
         self.program = values("p")
         self.set = dict(assignment.split("=", 1) for assignment in values("s"))
         self.unset = values("u")
@@ -54,8 +62,12 @@ def main() -> None:
     control.set_inheritable(False)
     sys.path.remove(home)
     program.prepare(words)
+    # Imports make little garbage, and collecting would go over all that they make again and again.
+    gc.disable()
     for name in filter(None, preloads.split(",")):
         _preload(name)
+    gc.freeze()
+    gc.enable()
     hazards.stop_thread_pools()
     sys.stdout.flush()
     sys.stderr.flush()
@@ -64,7 +76,7 @@ def main() -> None:
         announce(control, server)
         os._exit(0)
     order = serve(control)
-    program.run(order.interpreter, order.program)
+    program.run(order.argv, order.program)
 
 
 def _preload(name: str) -> None:
@@ -78,6 +90,8 @@ def _preload(name: str) -> None:
 
 
 def announce(control: socket.socket, server: int) -> None:
+    """Gives the server a process group, by which the supervisor ends it and its spares."""
+    os.setpgid(server, server)
     control.sendall(server.to_bytes(4, "big"))
 
 
@@ -86,49 +100,43 @@ def serve(control: socket.socket) -> Order:
     # A signal sent to every process of the job must not cost it its restarts.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    control.setblocking(True)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
     # The collector would otherwise write to, and so copy, every page of objects in every worker.
     gc.freeze()
     try:
-        while True:
-            channel, *outputs = _receive_descriptors(control)
-            if _fork_orphan():
-                break
-            for descriptor in (channel, *outputs):
-                os.close(descriptor)
+        _dispatch(control)
+    except Chosen as chosen:
+        channel, *outputs = chosen.descriptors
     except BaseException:
         # The supervisor is gone, or learns from the closed channel that the server is.
         os._exit(0)
-    control.close()
     with socket.socket(fileno=channel) as supervisor:
         supervisor.setblocking(True)
         return _become_worker(supervisor, outputs)
 
 
-def _receive_descriptors(control: socket.socket) -> list[int]:
-    descriptors = array.array("i")
-    _, ancillary, _, _ = control.recvmsg(1, socket.CMSG_SPACE(3 * descriptors.itemsize))
-    if not ancillary:
-        raise EOFError
-    descriptors.frombytes(ancillary[0][2])
-    return descriptors.tolist()
-
-
-def _fork_orphan() -> bool:
-    """Forks twice, so that the supervisor inherits the new process. Returns True in that one."""
-    middle = os.fork()
-    if middle:
-        os.waitpid(middle, 0)
-        return False
-    middle = os.getpid()
-    if os.fork():
-        os._exit(0)
-    while os.getppid() == middle:
-        time.sleep(0.0002)
-    return True
+def _dispatch(control: socket.socket) -> NoReturn:
+    """Raises `Chosen` in each new worker."""
+    requests = select.poll()
+    requests.register(control, select.POLLIN)
+    spares = None
+    while True:
+        message, descriptors = receive(control, _REQUEST.size)
+        to_come, for_restart = _REQUEST.unpack(message)
+        if spares is not None and not spares.hand_over(descriptors):
+            spares.close()
+            spares = None
+        if spares is None:
+            spares = Spares(1 + to_come, control, unwanted=descriptors)
+            spares.hand_over(descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        if to_come == 0:
+            spares.close()
+            is_wanted = for_restart and not requests.poll(_START_UP_MILLISECONDS)
+            spares = Spares(for_restart, control, unwanted=[]) if is_wanted else None
 
 
 def _become_worker(supervisor: socket.socket, outputs: list[int]) -> Order:

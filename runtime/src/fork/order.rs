@@ -22,6 +22,7 @@ impl Order {
 }
 
 pub(super) fn encode(
+    argv: &[OsString],
     Difference { command, changes }: &Difference,
     directory: Option<&Path>,
     cpus: &[usize],
@@ -31,7 +32,7 @@ pub(super) fn encode(
         Some([name.as_os_str(), value.as_ref()?].join(OsStr::new("=")))
     };
     let mut order = Order::default();
-    order.add(b'i', &command.interpreter);
+    order.add(b'a', argv);
     order.add(b'p', &command.program);
     order.add(b's', changes.iter().filter_map(assignment));
     order.add(b'u', changes.keys().filter(|&name| changes[name].is_none()));

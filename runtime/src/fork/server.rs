@@ -1,5 +1,6 @@
 //! The supervisor's end of the fork server. `python/server.py` describes what they say.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::{self, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
@@ -7,13 +8,14 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
-use std::{fs, iter};
+use std::time::{Duration, Instant};
+use std::{fs, iter, thread};
 
+use memchr::memmem;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, WaitOptions, waitpgid};
 
 use super::template::{Template, Unforkable};
 use super::{SEED_VARIABLE, order};
@@ -22,13 +24,14 @@ use crate::process::{Process, Signal};
 
 /// The name that the server's source is imported under, since `muster` may be installed as well.
 const PACKAGE: &str = "_muster_fork";
-const SOURCES: [(&str, &str); 6] = [
+const SOURCES: [(&str, &str); 7] = [
     ("__init__.py", include_str!("python/__init__.py")),
     ("hazards.py", include_str!("python/hazards.py")),
     ("program.py", include_str!("python/program.py")),
     ("renew.py", include_str!("python/renew.py")),
     ("seeds.py", include_str!("python/seeds.py")),
     ("server.py", include_str!("python/server.py")),
+    ("spares.py", include_str!("python/spares.py")),
 ];
 
 /// Takes the working directory off the path, where a file could stand in for a standard module.
@@ -37,6 +40,9 @@ const BOOTSTRAP: &str = "import sys; sys.path[:] = sys.argv[1], *filter(None, sy
 
 /// A fork takes milliseconds, or seconds for a very large caller. The supervisor waits for it.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The longest that the first worker runs before the next is forked.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 /// Why a worker was not forked.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +60,15 @@ pub(crate) struct ForkServer {
     template: Template,
     /// The server's process id stays in it unread. It closes when the server dies.
     control: UnixStream,
+    demand: Cell<Demand>,
+}
+
+/// The workers of the attempt that is being started.
+#[derive(Clone, Copy, Default)]
+struct Demand {
+    workers: u32,
+    asked_for: u32,
+    may_restart: bool,
 }
 
 impl ForkServer {
@@ -90,12 +105,12 @@ impl ForkServer {
                 None => process.unset.push(name),
             }
         }
-        Ok((Self { template, control }, process, server_end.into()))
+        Ok((Self { template, control, demand: Cell::default() }, process, server_end.into()))
     }
 
     /// The server that `muster.spawn` forked before it executed muster.
     pub(crate) fn of_caller(control: UnixStream) -> Self {
-        Self { template: Template::caller(), control }
+        Self { template: Template::caller(), control, demand: Cell::default() }
     }
 
     pub(crate) fn template(&self) -> &Template {
@@ -118,6 +133,11 @@ impl ForkServer {
             && !self.template.changes.contains_key(&OsString::from(SEED_VARIABLE))
     }
 
+    /// Begins an attempt. Knowing what is to come, the server can fork ahead of the requests.
+    pub(crate) fn expect(&self, workers: usize, may_restart: bool) {
+        self.demand.set(Demand { workers: workers as u32, asked_for: 0, may_restart });
+    }
+
     /// As [`crate::process::spawn::spawn`].
     pub(crate) fn fork(
         &self,
@@ -125,15 +145,20 @@ impl ForkServer {
         cpus: &[usize],
         attachment: Attachment,
     ) -> Result<Child, ForkError> {
+        let demand = Demand { asked_for: self.demand.get().asked_for + 1, ..self.demand.get() };
+        self.demand.set(demand);
         let difference = self.template.difference(process)?;
         let directory = process.directory.as_deref().filter(|_| self.template.start.is_none());
-        let order = order::encode(&difference, directory, cpus, attachment);
+        let order = order::encode(&process.argv, &difference, directory, cpus, attachment);
         if attachment == Attachment::Terminal {
             let pid = self.request(&order, [rustix::stdio::stdout(), rustix::stdio::stderr()])?;
             return Ok(Child { pid, pipes: None });
         }
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
         let pid = self.request(&order, [stdout_end.as_fd(), stderr_end.as_fd()])?;
+        if demand.asked_for == 1 && demand.workers > 1 {
+            give_head_start(pid);
+        }
         Ok(Child { pid, pipes: Some([stdout.into(), stderr.into()]) })
     }
 
@@ -159,16 +184,32 @@ impl ForkServer {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
         ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
-        sendmsg(&self.control, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
+        let Demand { workers, asked_for, may_restart } = self.demand.get();
+        let counts = [workers.saturating_sub(asked_for), if may_restart { workers } else { 0 }];
+        let request = counts.map(u32::to_be_bytes).concat();
+        sendmsg(&self.control, &[IoSlice::new(&request)], &mut ancillary, SendFlags::NOSIGNAL)?;
         Ok(())
+    }
+}
+
+/// Waits until the first worker waits. It usually serves what the others connect to, and a client
+/// that comes too early backs off for longer than all the rest of a restart takes.
+fn give_head_start(worker: Pid) {
+    let is_busy = || {
+        let status = fs::read(format!("/proc/{worker}/status")).unwrap_or_default();
+        [b"\nState:\tR", b"\nState:\tD"].iter().any(|state| memmem::find(&status, *state).is_some())
+    };
+    let began = Instant::now();
+    while is_busy() && began.elapsed() < HEAD_START {
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
 impl Drop for ForkServer {
     fn drop(&mut self) {
         if let Some(server) = self.pid() {
-            Signal::KILL.send(server);
-            while matches!(waitpid(Some(server), WaitOptions::empty()), Err(Errno::INTR)) {}
+            Signal::KILL.send_to_group(server);
+            while matches!(waitpgid(server, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
         }
     }
 }

@@ -74,6 +74,9 @@ impl Crew {
             events: Vec::new(),
         };
         spawn::make_room_for(workers.len());
+        if let Some(server) = fork_server {
+            server.expect(workers.len(), number < options.policy.max_restarts);
+        }
         for worker in workers {
             let child = crew.create(&worker, purpose, router);
             let started = crew.enlist(child, |stream| {
