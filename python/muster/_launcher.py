@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import os
+import re
 import selectors
 import shutil
 import signal
@@ -23,6 +24,7 @@ from . import _clone
 from ._errors import JobError
 
 _LAST_CHARACTERS = 2000
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Ending(NamedTuple):
@@ -63,7 +65,7 @@ def run(arguments: list[str], start_method: str) -> Ending:
             for end in (guard, stdout, stderr):
                 end.close()
             status = wait()
-    return Ending(status if status >= 0 else 128 - status, last_words)
+    return Ending(status if status >= 0 else 128 - status, _COLOUR.sub("", last_words))
 
 
 def _execute(command: list[str], ends: _clone.Ends) -> subprocess.Popen[bytes]:

@@ -7,11 +7,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from typing import Any, Callable, Iterable, Iterator, Literal, Mapping, TypeVar, cast
+from importlib import import_module
+from typing import Any, Callable, Iterator, Literal, Mapping, TypeVar, cast
 
 from . import _launcher, _storage
 from ._errors import JobError
-from ._fork import hazards
+from ._fork import hazards, seeds
 from ._task import Folder, Task
 
 T = TypeVar("T")
@@ -19,11 +20,12 @@ T = TypeVar("T")
 
 def spawn(
     fn: Callable[..., T],
-    args: Iterable[Any] = (),
+    args: tuple[Any, ...] | list[Any] = (),
     nprocs: int | str | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
     start_method: Literal["fork", "spawn"] | None = None,
+    seed: int | None = None,
     **options: Any,
 ) -> T:
     """Calls `fn(*args, **kwargs)` in every worker, as `muster run` would run a script.
@@ -33,6 +35,8 @@ def spawn(
         nprocs: The workers on this node, as for `--nproc-per-node`. By default, one a device.
         start_method: "fork" copies this process, with all that it has defined, and is the default
             in a notebook. "spawn" starts new interpreters, which must be able to import `fn`.
+        seed: Seeds `random`, NumPy and PyTorch alike in every worker. By default each worker's
+            random state is fresh.
         **options: Any option of `muster run`, such as `max_restarts=2`, `framework="jax"` or
             `env={"NCCL_DEBUG": "INFO"}`.
 
@@ -45,8 +49,12 @@ def spawn(
     """
     if not callable(fn):
         raise TypeError(f"spawn takes a function, not a {type(fn).__name__}")
+    if not isinstance(args, (tuple, list)):
+        raise TypeError(f"args is a {type(args).__name__}; give a tuple, such as args=(model,)")
     if start_method not in (None, "fork", "spawn"):
         raise ValueError(f"start_method is {start_method!r}; choose from 'fork' and 'spawn'")
+    if seed is not None and not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise ValueError(f"seed is {seed!r}; give a whole number from 0 to 2**32 - 1")
     if "MUSTER_RANK" in os.environ:
         raise JobError(
             "spawn was called in a worker. Start the script with plain `python`, and call spawn "
@@ -63,9 +71,11 @@ def spawn(
         }
         options = {**defaults, **options}
         flags = list(_flags(options))
+        # The workers plant it themselves, so unlike --seed it holds under both start methods.
+        flags += [] if seed is None else [f"--env={seeds.VARIABLE}={seed:d}"]
         method = start_method or _default_method([*flags, folder.script])
         if method == "fork":
-            _check_forkable()
+            _prepare_to_fork(flags)
         with folder.holding(task, is_inherited=method == "fork"):
             ending = _launcher.run([*flags, folder.script], method)
         return cast(T, _conclude(ending, options["report"], folder))
@@ -95,7 +105,11 @@ def _default_method(arguments: list[str]) -> str:
     return "fork" if is_suggested and not hazards.find() else "spawn"
 
 
-def _check_forkable() -> None:
+def _prepare_to_fork(flags: list[str]) -> None:
+    """This process is the fork server, so it does the preloading."""
+    for flag, _, modules in (flag.partition("=") for flag in flags):
+        for name in modules.split(",") if flag == "--preload" else ():
+            import_module(name.strip())
     started = hazards.find()
     if started:
         raise JobError(

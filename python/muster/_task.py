@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import multiprocessing.spawn
 import os
@@ -97,6 +98,8 @@ class Folder:
 
     def work(self) -> None:
         """The life of one worker."""
+        # Exit handlers run in reverse, so this follows those in which workers wait for one another.
+        atexit.register(finish)
         try:
             fn, args, kwargs = self._receive()
             result = None
@@ -108,10 +111,12 @@ class Folder:
             _storage.run_pending_work()
             if local_rank() == 0:
                 _storage.dump(result, self.result(attempt()))
-        except Exception as error:
+        except BaseException as error:
+            atexit.unregister(finish)
+            if not isinstance(error, Exception):
+                raise
             self._record(error)
             sys.exit(1)
-        finish()
 
     def _receive(self) -> Task:
         if self._path in _inheritances:
@@ -120,7 +125,7 @@ class Folder:
         with open(self._task, "rb") as file:
             multiprocessing.spawn.prepare(pickle.load(file))
             task = Task(*pickle.load(file))
-        if "MUSTER_SEED" in os.environ:
+        if seeds.VARIABLE in os.environ:
             seeds.plant()
         return task
 
