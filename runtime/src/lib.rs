@@ -6,6 +6,7 @@
 pub mod devices;
 pub mod exchange;
 pub mod fork;
+pub mod link;
 pub mod output;
 pub mod policy;
 pub mod process;
