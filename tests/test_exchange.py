@@ -1,6 +1,9 @@
 """The exchanges, from Python. host/tests/supervisor/sync.rs has those of `muster sync`."""
 
+import re
+
 import pytest
+from conftest import MUSTER, free_ports
 from python_job import METHODS, program, python
 
 EVERYTHING = """
@@ -114,3 +117,75 @@ def test_under_another_launcher_an_exchange_fails_instead_of_acting_alone(muster
     """
     (row,) = python(muster, source, env={"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2"}).results
     assert row["place"] == [1, 2] and "start the job with muster" in row["said"]
+
+
+def two_nodes(muster, *arguments):
+    """Ranks 0 and 1 run in `node0`, and rank 2 in `node1`, which starts first."""
+    (port,) = free_ports(1)
+    job = ("run", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", port)
+    nodes = []
+    for node, workers in (1, 1), (0, 2):
+        home = muster.directory / f"node{node}"
+        home.mkdir()
+        nodes.insert(
+            0, muster.start(*job, "--node-rank", node, "-n", workers, *arguments, cwd=home)
+        )
+    return [node.finish() for node in nodes]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("victim", [0, 2])
+def test_across_two_nodes_with_a_restart_in_the_middle(muster, method, victim):
+    source = f"""
+    import muster
+
+    assert muster.all_gather(muster.attempt(), name="first") == [muster.attempt()] * 3
+    if muster.attempt() == 0:
+        # The others are left in an exchange with the very name that the next attempt begins with.
+        if muster.rank() == {victim}:
+            wait_for(*(f"../waiting.{{rank}}" for rank in range(3) if rank != {victim}))
+            time.sleep(0.1)
+            os.kill(os.getpid(), 9)
+        touch(f"../waiting.{{muster.rank()}}")
+        muster.all_gather("stale", name="first")
+    large = muster.all_gather(bytes([muster.rank()]) * (4 << 20))
+    assert large == [bytes([rank]) * (4 << 20) for rank in range(3)]
+    {EVERYTHING}"""
+    script = muster.directory / program(muster, source)
+    nodes = two_nodes(muster, "--start-method", method, "--max-restarts", 1, script)
+    assert [row for node in nodes for row in node.exited(0).results] == expected_of_everything(3)
+    for node in nodes:
+        assert f"muster: rank {victim} on " in node.stderr and "after 2 attempts" in node.stderr
+
+
+@pytest.mark.parametrize("leavers", ["01", "2"])
+def test_a_node_whose_workers_have_left_fails_the_exchanges_of_the_other(muster, leavers):
+    script = f"case $MUSTER_RANK in [{leavers}]) ;; *) exec {MUSTER} sync barrier a;; esac"
+    for node in two_nodes(muster, "sh", "-c", script):
+        assert re.search(f"rank [{leavers}] exited with status 0, so it", node.exited(125).stderr)
+
+
+def test_without_a_roll_call_an_exchange_fails_at_once(muster):
+    for node in two_nodes(muster, "--no-roll-call", MUSTER, "sync", "barrier", "a"):
+        assert "no link to the others" in node.exited(125).stderr
+
+
+def test_a_checkpoint_is_written_by_one_node_or_by_each(muster):
+    source = """
+        import muster
+
+        mine = b"%d" % muster.rank()
+        muster.save(mine, "once")
+        muster.save(mine, "each", per_node=True)
+        muster.save(mine, "removed", per_node=True)
+        muster.remove("removed", per_node=True)
+        muster.finish()
+    """
+    for node in two_nodes(muster, muster.directory / program(muster, source)):
+        assert "waits no longer" not in node.exited(0).stderr
+    files = muster.directory.glob("node*/*")
+    assert {f"{path.parent.name}/{path.name}": path.read_text() for path in files} == {
+        "node0/once": "0",
+        "node0/each": "0",
+        "node1/each": "2",
+    }

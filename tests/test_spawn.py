@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from conftest import WORKERS, needs
+from conftest import WORKERS, free_ports, needs
 from python_job import (
     METHODS,
     fake_driver,
@@ -271,3 +271,30 @@ def test_jax_workers_meet_and_their_arrays_come_back_as_numpy(muster, method):
     run = python(muster, source, method, WORKERS / "jax_psum.py")
     assert [(row["rank"], row["sum"]) for row in run.results] == [(0, 3), (1, 3)]
     assert "waits no longer" not in run.stderr
+
+
+def test_each_node_gets_its_own_result_and_all_get_the_one_traceback(muster):
+    source = """
+        import muster
+
+        def work(culprit):
+            if muster.rank() == culprit:
+                raise ValueError("bad batch")
+            return [muster.rank(), muster.reduce(1)]
+
+        node, port = sys.argv[1:]
+        job = dict(nnodes=2, node_rank=node, master_addr="127.0.0.1", master_port=port)
+        result = muster.spawn(work, [None], 2, start_method="fork", **job)
+        try:
+            muster.spawn(work, [3], 2, start_method="fork", **job)
+        except muster.JobError as error:
+            report(result=result, culprit=error.rank, traceback=error.traceback)
+    """
+    (port,) = free_ports(1)
+    script = program(muster, source)
+    callers = [start_python(muster, script, node, port) for node in (0, 1)]
+    for node, caller in enumerate(callers):
+        (row,) = caller.finish().exited(0).results
+        assert (row["result"], row["culprit"]) == ([2 * node, 4], 3)
+        assert functions_in(row["traceback"]) == ["work"]
+        assert "ValueError: bad batch" in row["traceback"]
