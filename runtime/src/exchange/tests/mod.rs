@@ -1,3 +1,5 @@
+mod wire;
+
 use std::collections::{HashMap, VecDeque};
 use std::thread;
 
@@ -217,13 +219,5 @@ proptest! {
         for rank in 0..6 {
             prop_assert_eq!(job.answers(rank), &expected[..]);
         }
-    }
-
-    #[test]
-    fn any_bytes_are_refused_or_mean_exactly_themselves(
-        bytes in prop::collection::vec(prop_oneof![8 => Just(0u8), 3 => 0..4u8, 1 => any::<u8>()], 0..20),
-    ) {
-        prop_assert!(Call::decode(&bytes).is_none_or(|call| call.encode() == bytes));
-        prop_assert!(Answer::decode(&bytes).is_none_or(|answer| answer.encode() == bytes));
     }
 }
