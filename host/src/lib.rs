@@ -15,6 +15,8 @@ mod options;
 mod planning;
 mod plugin;
 mod present;
+#[cfg(test)]
+mod properties;
 mod refusal;
 mod sandbox;
 mod secrets;

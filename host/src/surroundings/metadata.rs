@@ -150,6 +150,8 @@ fn is_plain_key(key: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     /// Only chooses the address. Nothing here connects.
@@ -191,6 +193,15 @@ mod tests {
         assert!(is_plain_key("instance/attributes/tpu-env"));
         for key in ["", "a/../b", "a/", "/a", "a?recursive=true", "a/%2e%2e/b", "a\r\nb"] {
             assert!(!is_plain_key(key), "{key}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn an_address_is_refused_or_taken_whole(text in r"[a1:@/?#\[\] ]{0,6}") {
+            if let Some(address) = parse_address(&text) {
+                prop_assert!(address.as_str() == text && !text.contains(['@', '/', '?', '#', ' ']));
+            }
         }
     }
 }

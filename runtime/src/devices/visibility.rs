@@ -46,6 +46,8 @@ impl<'a> VisibleDevices<'a> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn narrow(inherited: Option<&str>, indices: &[u32]) -> Option<String> {
@@ -74,6 +76,18 @@ mod tests {
         }
         for list in [None, Some("0"), Some("0,-1"), Some("GPU-aa")] {
             assert!(!VisibleDevices::new(list).hides_all(), "{list:?}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn narrowing_twice_is_narrowing_once(
+            entries in prop::collection::vec("[0-9]|GPU-[a-f]{2}", 1..6), index in 0..6_u32,
+        ) {
+            let backwards = Vec::from_iter((0..entries.len() as u32).rev());
+            let reversed = narrow(Some(&entries.join(", ")), &backwards);
+            let wanted = entries.iter().rev().nth(index as usize).cloned();
+            prop_assert_eq!(narrow(reversed.as_deref(), &[index]), wanted);
         }
     }
 }

@@ -29,3 +29,21 @@ impl Lines {
         self.unfinished.extend_from_slice(&part[..part.len().min(room)]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_lines_do_not_depend_on_the_reads(text in "[ab\r\n]{0,30}\n", size in 1..9_usize) {
+            let (mut lines, mut found) = (Lines::default(), Vec::new());
+            for read in text.as_bytes().chunks(size) {
+                lines.split(read, |line| found.push(String::from_utf8_lossy(line).into_owned()));
+            }
+            prop_assert_eq!(found, Vec::from_iter(text.split_ascii_whitespace()));
+        }
+    }
+}

@@ -53,6 +53,8 @@ pub(crate) fn printable(line: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -64,5 +66,13 @@ mod tests {
         let lines = tail.lines();
         assert!(lines[0].starts_with("line 9"));
         assert_eq!(lines[lines.len() - 3..], ["line 99999", "20%", "red \u{fffd}"]);
+    }
+
+    proptest! {
+        #[test]
+        fn no_bytes_leave_anything_that_steers_a_terminal(bytes: Vec<u8>, text in "[\x1b\\[1;m\u{9b}a]*") {
+            let shown = printable(&[bytes, text.into()].concat());
+            prop_assert!(shown.chars().all(|letter| letter == '\t' || !letter.is_control()));
+        }
     }
 }

@@ -53,6 +53,8 @@ fn count_in(file: &Path) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -77,6 +79,15 @@ mod tests {
             assert!(!watch.has_struck(), "{counter}");
             write(counter, "oom_kill_disable 0\noom_kill 3\n");
             assert!(watch.has_struck(), "{counter}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn each_group_above_is_a_candidate(group in "(/[a-z:]{1,4}){1,4}", other in "[a-z0-9:/]*") {
+            let files = counter_files(&format!("3:cpu:{other}\n0::{group}\n"));
+            prop_assert_eq!(files.len(), group.matches('/').count() + 2);
+            prop_assert_eq!(files[0].display().to_string(), format!("sys/fs/cgroup{group}/memory.events"));
         }
     }
 }

@@ -149,6 +149,8 @@ impl SignalSet {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -158,5 +160,14 @@ mod tests {
         }
         assert!("SIGNOPE".parse::<Signal>().is_err());
         assert!("".parse::<Signal>().is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn a_word_is_refused_or_is_the_signals_own_name(word in "(?i)(sig){0,2}(term|usr[123]|é|9)?") {
+            if let Ok(signal) = word.parse::<Signal>() {
+                prop_assert!(signal.to_string().ends_with(&word.to_uppercase()));
+            }
+        }
     }
 }

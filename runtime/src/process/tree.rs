@@ -100,11 +100,21 @@ fn parse_pid(text: &str) -> Option<Pid> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
     fn a_process_cannot_hide_behind_its_name() {
         assert_eq!(parent_in(b"70 (a) S 1 \xff) R 42 70 70 0"), Pid::from_raw(42));
         assert_eq!(parent_in(b"1 (init) S 0 1 1 0"), None);
+    }
+
+    proptest! {
+        #[test]
+        fn no_name_changes_the_parent(name in "[() S0-9é]{0,15}", parent in 1..i32::MAX) {
+            let stat = format!("70 ({name}) R {parent} 70 70 0");
+            prop_assert_eq!(parent_in(stat.as_bytes()), Pid::from_raw(parent));
+        }
     }
 }

@@ -83,6 +83,8 @@ fn shorten(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn gather(stderr: &str, file: Option<&str>) -> Evidence {
@@ -121,6 +123,18 @@ mod tests {
                 gather("oh", Some(broken)),
                 Evidence { message: None, lines: lines.clone() }
             );
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn the_exception_is_found_behind_any_prefix_and_noise(
+            noise in "[a-z \n]{0,30}", prefix in "(\\[rank[0-9]\\]: )?", frames in 0..80_usize,
+            exception in "[A-Z][a-z]{1,8}: [a-zé]{1,9}",
+        ) {
+            let frames = format!("{prefix}  File x\n").repeat(frames);
+            let stderr = format!("{noise}\n{prefix}{TRACEBACK}\n{frames}{prefix}{exception}");
+            prop_assert_eq!(gather(&stderr, Some(&noise)).message, Some(exception));
         }
     }
 }

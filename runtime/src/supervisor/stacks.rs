@@ -39,3 +39,25 @@ pub(super) fn main_thread(dump: &[String]) -> Vec<String> {
     let frames = threads.rfind(|frames| !frames.is_empty()).unwrap_or_default();
     frames.iter().take(FRAMES).map(|frame| frame.trim().to_owned()).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_last_thread_gives_its_innermost_frames(depths in prop::collection::vec(1..20_usize, 1..4)) {
+            let frame = |thread, depth| format!("  File \"{thread}.py\", line {depth} in f");
+            let mut dump = Vec::new();
+            for (thread, &depth) in depths.iter().enumerate() {
+                dump.push("Thread 0x7f (most recent call first):".to_owned());
+                dump.extend((0..depth).map(|depth| frame(thread, depth)).chain([String::new()]));
+            }
+            let last = depths.len() - 1;
+            let frames = (0..depths[last].min(FRAMES)).map(|depth| frame(last, depth)[2..].to_owned());
+            prop_assert_eq!(main_thread(&dump), Vec::from_iter(frames));
+        }
+    }
+}

@@ -14,6 +14,8 @@
 
 mod float;
 mod parse;
+#[cfg(test)]
+mod properties;
 mod write;
 
 use std::collections::BTreeMap;

@@ -4,6 +4,8 @@ pub mod allocation;
 pub mod coordinator;
 pub mod flags;
 pub mod hosts;
+#[cfg(test)]
+mod properties;
 mod ranks;
 mod variable;
 

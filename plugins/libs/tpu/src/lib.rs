@@ -8,6 +8,8 @@ mod bounds;
 mod chip;
 mod description;
 mod model;
+#[cfg(test)]
+mod properties;
 mod slice;
 #[cfg(test)]
 mod tests;

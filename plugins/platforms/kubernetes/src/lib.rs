@@ -6,6 +6,8 @@
 mod address;
 mod numbering;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
 mod volcano;
 

@@ -68,7 +68,8 @@ impl Value {
     /// `N` or `N:N`.
     pub fn node_count(&self) -> Result<u32, Refusal> {
         let (least, most) = self.text.split_once(':').unwrap_or((&self.text, &self.text));
-        match (parse_number(&self.source, least)?, parse_number(&self.source, most)?) {
+        let number = |text| parse_number::<u32>(&self.source, text);
+        match (number(least)?, number(most)?) {
             (least, most) if least != most => Err(self.refuse(
                 "is an elastic range, and muster's jobs have a fixed size",
                 "Give the one number of nodes.",

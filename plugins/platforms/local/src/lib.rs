@@ -1,6 +1,8 @@
 //! This node alone, or the nodes that torchrun's flags or `PET_*` variables describe.
 
 mod given;
+#[cfg(test)]
+mod properties;
 
 use given::Given;
 use muster_sdk::{

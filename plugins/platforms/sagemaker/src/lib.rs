@@ -9,6 +9,8 @@ mod hyperparameters;
 mod job;
 mod launch;
 mod network;
+#[cfg(test)]
+mod properties;
 mod resources;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,8 @@
 //! Slurm. A job is an allocation, and a step is one `srun` inside it. Only a step starts peers.
 
 mod gpus;
+#[cfg(test)]
+mod properties;
 mod step;
 mod task_counts;
 #[cfg(test)]

@@ -4,6 +4,8 @@ mod dialect;
 mod document;
 mod group;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
 mod vertex;
 
