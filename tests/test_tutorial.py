@@ -37,7 +37,9 @@ def shell(muster, language):
     if language == "rust":
         tools, variables = rust_toolchain()
         # However this machine reaches its registry.
-        inherited = {k: v for k, v in os.environ.items() if re.search("(?i)^cargo_|proxy$|^ssl_", k)}
+        inherited = {
+            k: v for k, v in os.environ.items() if re.search("(?i)^cargo_|proxy$|^ssl_", k)
+        }
         variables = {**inherited, **variables}
     else:
         tools, variables = other_python("componentize").parent, {}

@@ -1,6 +1,6 @@
 //! What a plugin's file says of itself, read without running it. The build script shares this file.
 
-use wasmparser::{BinaryReaderError, Parser, Payload};
+use wasmparser::{BinaryReaderError, CanonicalFunction, Parser, Payload};
 
 pub const MANIFEST_SECTION: &str = "muster-manifest";
 
@@ -62,6 +62,9 @@ impl<'a> Outline<'a> {
                         exports.push(export?.name.name);
                     }
                 }
+                Payload::ComponentCanonicalSection(section) => {
+                    section.into_iter().try_for_each(|function| check_function(&function?))?;
+                }
                 _ => {}
             }
         }
@@ -79,6 +82,16 @@ fn check_header(file: &[u8]) -> Result<(), Flaw> {
         _ => "it is not a WebAssembly component",
     };
     Err(Flaw::new(cause, BUILD_IT))
+}
+
+/// A resource's handles take the host's memory, outside the plugin's limit.
+fn check_function(function: &CanonicalFunction) -> Result<(), Flaw> {
+    match function {
+        CanonicalFunction::ResourceNew { .. } => {
+            Err(Flaw::new("it makes resources, of which the contract has none", BUILD_IT))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn contract<'a>(imports: &[&'a str]) -> Result<&'a str, Flaw> {

@@ -48,6 +48,12 @@ fn there_is_no_wasi() {
 }
 
 #[test]
+fn no_memory_can_be_had_through_resource_handles() {
+    let within = "(component (type $r (resource (rep i32))) (core func (canon resource.new $r)))";
+    assert_flaw(&component(within), "it makes resources");
+}
+
+#[test]
 fn another_major_version_of_the_contract_is_refused() {
     for version in ["2.0.0", "0.9.0"] {
         let import = format!(r#"(import "muster:plugin/surroundings@{version}" (instance))"#);

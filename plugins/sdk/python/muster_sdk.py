@@ -52,7 +52,8 @@ def export(method: F) -> F:
             trace, place = error.__traceback__, ""
             while trace:
                 file = trace.tb_frame.f_code.co_filename.rpartition("/")[2]
-                trace, place = trace.tb_next, f"{file}:{trace.tb_lineno}"
+                place = f"{file}:{trace.tb_lineno}"
+                trace = trace.tb_next
             log(f"{type(error).__name__} at {place}: {error}"[:1000])
             raise
 
@@ -71,18 +72,21 @@ _UNREADABLE = "Check that it is of the right kind and that this user may read it
 
 def read_file(path: str) -> str | None:
     """The text of the file at an absolute path, or None if it is missing."""
-    return _ask(path, _UNREADABLE, surroundings.read_file, path)
+    text: str | None = _ask(path, _UNREADABLE, surroundings.read_file, path)
+    return text
 
 
 def list_directory(path: str) -> list[str] | None:
     """The sorted names in a directory, or None if it is missing. Directories end in `/`."""
-    return _ask(path, _UNREADABLE, surroundings.list_directory, path)
+    names: list[str] | None = _ask(path, _UNREADABLE, surroundings.list_directory, path)
+    return names
 
 
 def metadata(key: str) -> str | None:
     """A value from the metadata service."""
     remedy = "Check that this machine can reach its metadata service."
-    return _ask(f"metadata {key}", remedy, surroundings.metadata, key)
+    value: str | None = _ask(f"metadata {key}", remedy, surroundings.metadata, key)
+    return value
 
 
 def devices() -> surroundings.Devices:
@@ -100,7 +104,7 @@ def parse_number(location: str, text: str) -> int:
     if not re.fullmatch("[0-9]{1,9}", text.strip()):
         cause = f"{excerpt(text)} is not a whole number in the allowed range"
         raise Refusal(location, cause, "Give it in plain digits.")
-    return int(text)
+    return int(text.strip())
 
 
 def parse_endpoint(location: str, text: str) -> types.Endpoint:
