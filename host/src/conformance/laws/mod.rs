@@ -17,7 +17,7 @@ use crate::surroundings::Recorder;
 use crate::text::counted;
 
 /// A case of a larger job is run as it is, but would make the hundreds of variations slow.
-const MOST_MEMBERS: u32 = 4_096;
+const LARGEST_JOB: u64 = 4_096;
 
 /// What the plugin made of one sample.
 struct Trial {
@@ -55,6 +55,14 @@ impl Trial {
         }
     }
 
+    /// The job's members or ranks, or 0 if there is no job.
+    fn size(&self) -> u64 {
+        match &self.response {
+            Response::Framework(Ok(plan)) => plan["topology"]["world_size"].as_u64().unwrap_or(0),
+            _ => self.answer().map_or(0, |answer| answer.topology.member_count.into()),
+        }
+    }
+
     /// After this, each further call might take the whole budget too.
     fn has_overrun(&self) -> bool {
         matches!(self.misconduct, Some(Misconduct::Trapped(Trap::Overrun(_))))
@@ -76,7 +84,7 @@ pub fn check(suite: &Suite, cases: Vec<Sample>) -> Result<Vec<Check>, Refusal> {
     };
     let mut search = robustness::Search::new(suite);
     let (mut cases, likely) = (search.try_all(cases), search.try_all(likely));
-    cases.retain(|trial| trial.answer().is_none_or(|it| it.topology.member_count <= MOST_MEMBERS));
+    cases.retain(|trial| trial.size() <= LARGEST_JOB);
     let sound: Vec<_> = cases.iter().chain(&likely).collect();
     let empty = search.try_all(vec![made_up::empty_node()?]);
     search.try_all(search.for_subject(made_up::scrambled_nodes(manifest)?));
