@@ -6,6 +6,8 @@
 
 mod client;
 mod desk;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod hub;
 mod message;
 mod socket;

@@ -23,6 +23,8 @@ mod chair;
 mod connection;
 mod dial;
 mod fate;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod hub;
 mod meeting;
 mod message;

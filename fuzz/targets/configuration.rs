@@ -1,0 +1,21 @@
+//! Configuration files, and `--grant`.
+#![no_main]
+#![expect(dead_code, reason = "only the parsers of these modules are used")]
+
+#[path = "../../host/src/configuration/document.rs"]
+mod document;
+#[path = "../../host/src/plugin/grant.rs"]
+mod plugin;
+#[path = "../../host/src/toml_text.rs"]
+mod toml_text;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let mut grants = Vec::from_iter(text.parse::<plugin::Grant>().ok());
+    if let Ok(document) = document::Document::parse(text) {
+        document.options();
+        grants.extend(document.plugin.iter().filter_map(document::PluginEntry::pin));
+    }
+    for grant in grants {
+        assert_eq!(grant.to_string().parse(), Ok(grant));
+    }
+});
