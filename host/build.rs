@@ -21,6 +21,7 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=dist/");
     let target = env::var("TARGET")?;
     println!("cargo::rustc-env=MUSTER_TARGET={target}");
+    println!("cargo::rustc-env=MUSTER_CONTRACT={}", outline::CONTRACT);
     let engine = engine::new(&target)?;
     let out = PathBuf::from(env::var_os("OUT_DIR").context("OUT_DIR is not set")?);
 

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+use muster_runtime::NEWS;
 use muster_runtime::output::Voice;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
@@ -21,13 +22,42 @@ const LINES: usize = 20;
 
 static VOICE: OnceLock<Voice> = OnceLock::new();
 
-pub fn start(level: Level) {
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .log_internal_errors(false)
-        .event_format(ForPeople)
-        .with_writer(|| Stderr)
-        .init();
+#[derive(clap::Args)]
+#[command(next_help_heading = "Messages")]
+pub struct Settings {
+    /// Say more about what muster and its plugins are doing
+    #[arg(short, long, global = true)]
+    verbose: bool,
+
+    /// Say nothing but warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+
+    /// How muster writes its own messages: for people, or as one JSON object a line
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Settings {
+    pub fn start(&self) {
+        let level = match (self.verbose, self.quiet) {
+            (true, _) => Level::DEBUG,
+            (_, true) => Level::WARN,
+            _ => Level::INFO,
+        };
+        let log = tracing_subscriber::fmt().with_max_level(level).log_internal_errors(false);
+        let log = log.with_writer(|| Stderr);
+        match self.log_format {
+            Format::Text => log.event_format(ForPeople).init(),
+            Format::Json => log.json().flatten_event(true).with_target(false).init(),
+        }
+    }
 }
 
 /// Sends the log through the supervisor from now on, so that a blocked stderr holds nothing up.
@@ -69,14 +99,17 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
+        let mut message = Message::default();
+        event.record(&mut message);
+        if event.metadata().target() == NEWS {
+            return writeln!(out, "muster: {}", message.0.replace('\n', "\n  "));
+        }
         let (label, style) = match *event.metadata().level() {
             Level::ERROR => ("error: ", AnsiColor::Red.on_default().bold()),
             Level::WARN => ("warning: ", AnsiColor::Yellow.on_default().bold()),
             Level::INFO => ("", Style::new()),
             _ => ("debug: ", Style::new().dimmed()),
         };
-        let mut message = Message::default();
-        event.record(&mut message);
         write!(out, "muster: {style}{label}{style:#}")?;
         for (number, line) in message.0.split('\n').take(LINES).enumerate() {
             let indent = if number == 0 { "" } else { "  " };

@@ -11,3 +11,7 @@ pub mod output;
 pub mod policy;
 pub mod process;
 pub mod supervisor;
+
+/// The `tracing` target of the events that tell how a job is going. Their words are bounded and
+/// safe to print, and say for themselves how grave they are.
+pub const NEWS: &str = "news";

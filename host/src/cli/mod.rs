@@ -3,8 +3,11 @@
 mod caller;
 mod capture;
 mod doctor;
+mod manual;
 mod plan;
 mod plugin;
+#[cfg(test)]
+mod reference;
 mod run;
 mod schema;
 mod sync;
@@ -14,8 +17,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
-use tracing::Level;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::options::{Choices, CommandWords};
 use crate::planning::Planner;
@@ -23,20 +25,24 @@ use crate::refusal::Refusal;
 use crate::surroundings::Surroundings;
 use crate::{log, text};
 
+const VERSION: &str =
+    concat!(env!("CARGO_PKG_VERSION"), " (plugin contract ", env!("MUSTER_CONTRACT"), ")");
+
+const EXAMPLES: &str = "\
+Examples:
+  muster run train.py --lr 0.1    One worker a GPU, on every node of the job
+  muster run -n 4 train.py        Four workers on this node
+  muster plan --explain train.py  What that would start, and why";
+
 /// The launcher for distributed training
 #[derive(Parser)]
-#[command(name = "muster", version, args_override_self = true, max_term_width = 100)]
+#[command(name = "muster", version = VERSION, after_help = EXAMPLES)]
+#[command(args_override_self = true, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     action: Action,
-
-    /// Say more about what muster and its plugins are doing
-    #[arg(short, long, global = true, help_heading = "Messages")]
-    verbose: bool,
-
-    /// Say nothing but warnings and errors
-    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Messages")]
-    quiet: bool,
+    #[command(flatten)]
+    messages: log::Settings,
 }
 
 #[derive(Subcommand)]
@@ -58,15 +64,15 @@ enum Action {
     Plugin(plugin::PluginAction),
     /// Print the JSON Schema of one of muster's formats
     Schema(schema::SchemaArgs),
+    /// Print a shell's script for completing muster's commands
+    Completions(manual::CompletionsArgs),
+    /// Write the manual pages
+    Man(manual::ManArgs),
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(std::env::args_os().map(text::from_os));
-    log::start(match (cli.verbose, cli.quiet) {
-        (true, _) => Level::DEBUG,
-        (_, true) => Level::WARN,
-        _ => Level::INFO,
-    });
+    cli.messages.start();
     let result = match cli.action {
         Action::Run(arguments) => arguments.execute(),
         Action::Train(arguments) => arguments.execute(),
@@ -76,6 +82,8 @@ pub fn main() -> ExitCode {
         Action::Doctor(arguments) => arguments.execute(),
         Action::Plugin(action) => action.execute(),
         Action::Schema(arguments) => arguments.execute(),
+        Action::Completions(arguments) => arguments.execute(Cli::command()),
+        Action::Man(arguments) => arguments.execute(Cli::command()),
     };
     result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");

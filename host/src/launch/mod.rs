@@ -169,7 +169,7 @@ impl<'a> Run<'a> {
                 .map_err(|refusal| refusal.to_string())?;
             Ok(workers::workers(&again))
         });
-        self.supervisor.say(&self.secrets.mask(&outcome.summary()));
+        outcome.announce(|words| self.secrets.mask(words));
         let stop = outcome.cause().map(|cause| Stop::Failed { cause, status: outcome.status });
         self.report.note_outcome(outcome);
         stop.map_or(Ok(()), Err)

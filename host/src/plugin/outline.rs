@@ -5,7 +5,8 @@ use wasmparser::{BinaryReaderError, Parser, Payload};
 pub const MANIFEST_SECTION: &str = "muster-manifest";
 
 const PACKAGE: &str = "muster:plugin/";
-const CONTRACT_MAJOR: &str = "1";
+/// The version of the contract in `wit/`.
+pub const CONTRACT: &str = "1.0.0";
 
 pub struct Outline<'a> {
     pub manifest: &'a str,
@@ -82,7 +83,7 @@ fn check_header(file: &[u8]) -> Result<(), Flaw> {
 }
 
 fn contract<'a>(imports: &[&'a str]) -> Result<&'a str, Flaw> {
-    let mut contract = "1.0.0";
+    let mut contract = CONTRACT;
     for import in imports {
         let Some(interface) = import.strip_prefix(PACKAGE) else {
             return Err(Flaw::new(
@@ -91,10 +92,10 @@ fn contract<'a>(imports: &[&'a str]) -> Result<&'a str, Flaw> {
             ));
         };
         contract = interface.split_once('@').map_or("none", |(_, version)| version);
-        if contract.split('.').next() != Some(CONTRACT_MAJOR) {
+        if contract.split('.').next() != CONTRACT.split('.').next() {
             return Err(Flaw::new(
                 format!(
-                    "it needs version {contract} of the plugin contract, and this muster has version {CONTRACT_MAJOR}"
+                    "it needs version {contract} of the plugin contract, and this muster has version {CONTRACT}"
                 ),
                 "Use the muster that it was built for, or rebuild it with this one's SDK.",
             ));

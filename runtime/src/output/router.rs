@@ -178,7 +178,7 @@ impl Router {
         // This fails only if the counter is zero already.
         let _ = rustix::io::read(&self.waker, &mut [0; 8]);
         for complaint in self.sinks().flat_map(Sink::take_complaints) {
-            self.voice().say(&format!("muster: {complaint}"));
+            tracing::warn!("{complaint}");
         }
     }
 

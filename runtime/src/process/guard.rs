@@ -122,7 +122,7 @@ impl Guard {
         self.sweep();
         scratch.remove();
         if matches!(exit, Exit::Signal(signal) if !Signal::PASSED_ON.contains(&signal)) {
-            let _ = writeln!(io::stderr(), "muster: the supervisor {exit}, and the job with it");
+            tracing::error!("the supervisor {exit}, and the job with it");
         }
         process::exit(exit.status().into())
     }

@@ -74,7 +74,7 @@ impl Crew {
             server.expect(workers.len(), number < options.policy.max_restarts);
         }
         for worker in workers {
-            let child = crew.create(&worker, purpose, router);
+            let child = crew.create(&worker, purpose);
             let started = crew.enlist(child, |stream| {
                 router.add(&Route {
                     attempt: number,
@@ -96,12 +96,7 @@ impl Crew {
     }
 
     /// Forks or spawns a child of this process that leads a process group.
-    fn create(
-        &self,
-        worker: &Worker,
-        purpose: Purpose,
-        router: &Router,
-    ) -> Result<Child, SpawnError> {
+    fn create(&self, worker: &Worker, purpose: Purpose) -> Result<Child, SpawnError> {
         let attachment = match self.terminal {
             Some(_) => Attachment::Terminal,
             None if worker.stays_in_session => Attachment::PipesInSession,
@@ -111,7 +106,7 @@ impl Crew {
         if let Some(server) = self.fork_server.as_ref().filter(|_| purpose == Purpose::Work) {
             match server.fork(process, cpus, attachment) {
                 Err(error) if server.is_dispensable() => {
-                    router.voice().say(&format!("muster: spawning rank {rank}, since {error}"));
+                    tracing::warn!("spawning rank {rank}, since {error}");
                 }
                 forked => return Ok(forked?),
             }

@@ -10,7 +10,7 @@
 //!     let outcome = supervisor.run(&Options::default(), |_attempt| {
 //!         Ok((0..8).map(|rank| Worker::new(rank, rank, process.clone())).collect())
 //!     });
-//!     supervisor.say(&outcome.summary());
+//!     outcome.announce(|words| words.into());
 //!     Ok(outcome.status.into())
 //! }
 //! ```
@@ -186,12 +186,8 @@ impl Supervisor {
         self.supervise(Purpose::Work, options, &mut workers)
     }
 
-    /// Writes lines to stderr, after the output so far. Never blocks.
-    pub fn say(&self, lines: &str) {
-        self.voice().say(lines);
-    }
-
-    /// [`Self::say`] for code that cannot borrow the supervisor, such as a logger.
+    /// What a `tracing` subscriber should write through. One that wrote to stderr itself could
+    /// block the supervisor, or tear a worker's line.
     pub fn voice(&self) -> Voice {
         self.router.voice()
     }
@@ -273,7 +269,7 @@ impl Drop for Supervisor {
             let is_stalled = self.stall_limit.is_some_and(|limit| moved.elapsed() >= limit);
             if backlog > 0 && (is_stalled || self.is_told_to_leave()) {
                 let kib = backlog.div_ceil(1024);
-                self.say(&format!("muster: leaving {kib} KiB of output that nothing has read"));
+                tracing::warn!("leaving {kib} KiB of output that nothing has read");
                 self.flush_until(Instant::now() + BRIEF_FLUSH);
                 return;
             }

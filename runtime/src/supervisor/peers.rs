@@ -7,6 +7,7 @@ use std::{io, mem};
 
 use super::job::Purpose;
 use super::{Ending, Failure, Options, Outcome, Supervisor, account, wait};
+use crate::NEWS;
 use crate::exchange::Reach;
 use crate::link::{Blame, Cause, Link, Meeting, News, Order, Paragraph, Report, Seat, Verdict};
 use crate::process::Signal;
@@ -138,9 +139,7 @@ impl Supervisor {
             peers.fetch();
             while let Some(news) = peers.next() {
                 match news {
-                    News::Waiting(who) => {
-                        self.router.voice().say(&format!("muster: waiting: {who}"))
-                    }
+                    News::Waiting(who) => tracing::warn!(target: NEWS, "waiting: {who}"),
                     News::Warning(warning) => tracing::warn!("{warning}"),
                     News::Seated(seat) if leaving.is_none() => return Ok(seat),
                     News::Order(Order::Verdict(verdict)) => return Err(Box::new(verdict)),

@@ -1,9 +1,11 @@
 //! The supervisor's words to the operator.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::job::Purpose;
 use super::{Attempt, Ending, Failure, Outcome, Policy, WorkerOutcome};
+use crate::NEWS;
 use crate::output::Series;
 use crate::output::tail::printable;
 use crate::policy::Notice;
@@ -14,28 +16,26 @@ const OUT_OF_MEMORY: &str = "out of memory: the kernel's OOM killer ended it. Th
     memory, not the GPU's; use fewer data loader workers or a higher memory limit";
 
 impl Outcome {
-    /// For stderr: the first failure, what became of the other workers, and the metrics. Empty
-    /// after a plain success.
-    pub fn summary(&self) -> String {
-        let mut lines = Vec::new();
-        match self.attempts.last().filter(|last| last.ending == self.ending) {
-            _ if self.ending == Ending::Succeeded => {}
-            Some(_) if self.purpose == Purpose::SetUp => {
-                lines.push(format!("muster: {}", self.headline()));
-            }
-            Some(last) if self.error == last.error => lines.push(of_attempt(last)),
-            _ => lines.push(format!("muster: {}", self.headline().replace('\n', "\n  "))),
+    /// Logs the first failure, what became of the other workers, and the metrics, each through
+    /// `mask`. After a plain success there is nothing to say.
+    pub fn announce(&self, mask: impl Fn(&str) -> Cow<'_, str>) {
+        if self.ending != Ending::Succeeded {
+            let account = match self.attempts.last().filter(|last| last.ending == self.ending) {
+                Some(last) if self.purpose == Purpose::Work && self.error == last.error => {
+                    of_attempt(last)
+                }
+                _ => self.headline(),
+            };
+            tracing::error!(target: NEWS, "{}", mask(&account));
         }
         if self.attempts.len() > 1 {
             let verb = if self.status == 0 { "succeeded" } else { "ended" };
-            lines.push(format!("muster: the job {verb} after {} attempts", self.attempts.len()));
+            tracing::info!(target: NEWS, "the job {verb} after {} attempts", self.attempts.len());
         }
-        if !self.metrics.is_empty() {
-            let width = self.metrics.iter().map(|series| series.name.chars().count()).max();
-            lines.push("muster: metrics".to_owned());
-            lines.extend(self.metrics.iter().map(|series| of_series(series, width.unwrap_or(0))));
+        if let Some(width) = self.metrics.iter().map(|series| series.name.chars().count()).max() {
+            let rows: Vec<_> = self.metrics.iter().map(|series| of_series(series, width)).collect();
+            tracing::info!(target: NEWS, "metrics\n{}", mask(&rows.join("\n")));
         }
-        lines.iter().map(|line| format!("{line}\n")).collect()
     }
 
     /// Why the job did not succeed, most telling words first, so that the text bears cutting.
@@ -85,19 +85,19 @@ pub(super) fn of_attempt(attempt: &Attempt) -> String {
     match &attempt.failure {
         Some(failure) => {
             let after = if failure.has_started { format!(" after {after}") } else { String::new() };
-            lines.push(format!("muster: {}{after}", failure.headline()));
-            lines.extend(failure.reason().map(|reason| format!("  cause: {reason}")));
-            lines.extend(failure.lines.iter().map(|line| format!("  | {line}")));
+            lines.push(format!("{}{after}", failure.headline()));
+            lines.extend(failure.reason().map(|reason| format!("cause: {reason}")));
+            lines.extend(failure.lines.iter().map(|line| format!("| {line}")));
         }
         None => {
             let why = attempt.error.clone().unwrap_or_else(|| of_ending(attempt.ending));
-            lines.push(format!("muster: after {after}, {}", why.replace('\n', "\n  ")));
+            lines.push(format!("after {after}, {why}"));
         }
     }
     let stuck = attempt.workers.iter().filter(|worker| !worker.stack.is_empty());
     for (stack, ranks) in group(stuck, |worker| &worker.stack) {
-        lines.push(format!("  {}, innermost call first:", of_ranks(&ranks)));
-        lines.extend(stack.iter().map(|frame| format!("  | {frame}")));
+        lines.push(format!("{}, innermost call first:", of_ranks(&ranks)));
+        lines.extend(stack.iter().map(|frame| format!("| {frame}")));
     }
     let culprit = attempt.failure.as_ref().map(|failure| failure.worker.rank);
     let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != culprit);
@@ -116,7 +116,7 @@ fn of_workers<'a>(label: &str, workers: impl Iterator<Item = &'a WorkerOutcome>)
     let groups = group(workers, |worker| worker.fate.exit).into_iter();
     let groups: Vec<_> =
         groups.map(|(exit, ranks)| format!("{} ({})", of_ranks(&ranks), how(exit))).collect();
-    (!groups.is_empty()).then(|| format!("  {label}: {}", groups.join("; ")))
+    (!groups.is_empty()).then(|| format!("{label}: {}", groups.join("; ")))
 }
 
 /// The ranks that share each key, in the order of their first.
@@ -162,21 +162,21 @@ pub(super) fn of_ending(ending: Ending) -> String {
 
 fn of_series(series: &Series, width: usize) -> String {
     let Series { name, count, .. } = series;
-    let Some(last) = &series.last else { return format!("  {name:width$}  no line matched") };
+    let Some(last) = &series.last else { return format!("{name:width$}  no line matched") };
     let last = printable(last.as_bytes());
     match series.range.filter(|_| *count > 1) {
         Some((low, high)) => {
             let sparkline = series.sparkline(SPARKLINE_WIDTH);
-            format!("  {name:width$}  {last}  {sparkline}  {count} values, {low:?} to {high:?}")
+            format!("{name:width$}  {last}  {sparkline}  {count} values, {low:?} to {high:?}")
         }
-        None => format!("  {name:width$}  {last}"),
+        None => format!("{name:width$}  {last}"),
     }
 }
 
 /// `elsewhere` is what another member has last halted the job for.
 pub(super) fn of_notice(notice: Notice, policy: &Policy, elsewhere: &str) -> String {
     let limit = |limit: Option<Duration>| of_duration(limit.unwrap_or_default());
-    let text = match notice {
+    match notice {
         Notice::Signalled(signal) => format!("received {signal}; stopping the workers"),
         Notice::TimedOut => {
             format!("--timeout of {} ran out; stopping the workers", limit(policy.timeout))
@@ -206,8 +206,7 @@ pub(super) fn of_notice(notice: Notice, policy: &Policy, elsewhere: &str) -> Str
         Notice::OthersNotDone => {
             "this node's workers have ended; waiting for the others".to_owned()
         }
-    };
-    format!("muster: {text}")
+    }
 }
 
 fn of_duration(duration: Duration) -> String {

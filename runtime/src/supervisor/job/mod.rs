@@ -9,6 +9,7 @@ use std::{io, mem};
 use super::crew::Crew;
 use super::peers::Peers;
 use super::{Attempt, Ending, Options, Outcome, Supervisor, Worker, summary, wait};
+use crate::NEWS;
 use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
 use crate::output::Stream;
 use crate::policy::{Action, Event, Machine, Notice, Verdict};
@@ -239,9 +240,17 @@ impl<'a> Job<'a> {
         if let Notice::Restarting { .. } = notice {
             self.adopt_verdict();
             self.error = None;
-            self.attempts.last().inspect(|last| self.supervisor.say(&summary::of_attempt(last)));
+            if let Some(last) = self.attempts.last() {
+                tracing::error!(target: NEWS, "{}", summary::of_attempt(last));
+            }
         }
-        self.supervisor.say(&summary::of_notice(notice, &self.options.policy, &self.heard.halt));
+        let words = summary::of_notice(notice, &self.options.policy, &self.heard.halt);
+        match notice {
+            Notice::OthersNotReady | Notice::OthersNotDone => {
+                tracing::info!(target: NEWS, "{words}")
+            }
+            _ => tracing::warn!(target: NEWS, "{words}"),
+        }
     }
 
     fn abort(&mut self, error: String) {

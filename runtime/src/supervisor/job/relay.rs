@@ -1,6 +1,7 @@
 //! Carries words between the state machine and the link, and payloads between it and the exchange.
 
 use super::{Job, Purpose};
+use crate::NEWS;
 use crate::link::{Blame, News, Order, Report, Verdict};
 use crate::policy::{Ending, Event, Ruling, Word};
 use crate::process::Signal;
@@ -90,7 +91,7 @@ impl Job<'_> {
         }
         self.error = account::error_of(&verdict);
         if let Some(obstacle) = &verdict.obstacle {
-            self.supervisor.say(&format!("muster: no restart, since {}", clause(Some(obstacle))));
+            tracing::warn!(target: NEWS, "no restart, since {}", clause(Some(obstacle)));
         }
     }
 
