@@ -44,6 +44,15 @@ def test_a_worker_that_is_slow_to_die_is_blamed_and_not_the_peer_that_noticed(ne
     second.ends(3, "cause: KeyError: label")
 
 
+def test_a_peer_that_only_lost_its_connection_gives_the_cause_time_to_show(network):
+    script = """
+        [ $MUSTER_RANK = 1 ] && { await broken; sleep 0.3; exit 3; }
+        echo 'Connection reset by peer' >&2; : > broken; exit 1
+    """
+    for member in network.job(script, size=2):
+        member.ends(3, "rank 1 on birch exited with status 3")
+
+
 RAISES_IN_A_COLLECTIVE = """
 import torch.distributed as dist
 dist.init_process_group("gloo")
@@ -143,6 +152,31 @@ def test_a_short_partition_and_a_suspended_node_lose_nobody(network):
     network.touch("end")
     for member in members:
         member.ends(0)
+
+
+def test_time_in_which_a_node_could_not_run_is_not_held_against_the_others(network):
+    members = network.running_job("ready; await end", HEARTBEAT, size=2)
+    for member in members:
+        os.kill(member.supervisor, signal.SIGSTOP)
+    time.sleep(5)
+    for member in members:
+        os.kill(member.supervisor, signal.SIGCONT)
+        time.sleep(0.5)
+    network.touch("end")
+    for member in members:
+        member.ends(0)
+
+
+def test_a_second_interrupt_leaves_without_the_others(network):
+    script = "[ $MUSTER_RANK = 1 ] || { trap '' INT TERM; ready; await end; }; ready"
+    first, second = network.running_job(script, size=2)
+    second.says("waiting for the others")
+    second.process.send_signal(signal.SIGINT)
+    first.says("stopped by SIGINT on node 1 (birch)")
+    second.process.send_signal(signal.SIGINT)
+    second.ends(130)
+    network.touch("end")
+    first.ends(0)
 
 
 def test_nodes_that_finish_early_wait_for_the_result(network):

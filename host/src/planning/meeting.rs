@@ -1,6 +1,7 @@
 //! What this member brings to the roll call, and what it makes of the answer.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use muster_runtime::link::{Card, Host, Meeting, Names, Seat, Token};
 
@@ -80,10 +81,11 @@ impl Job<'_> {
     /// This member's part in the roll call.
     pub fn meeting(
         &self,
-        mut free_port: impl FnMut() -> Result<u16, Refusal>,
+        free_port: impl FnMut() -> Result<u16, Refusal>,
     ) -> Result<Meeting, Refusal> {
         let mut meeting = self.planner.meeting(&self.topology, &self.choices)?;
-        let Meeting { card, policy, terms, .. } = &mut meeting;
+        let Meeting { card, policy, terms, port, .. } = &mut meeting;
+        let mut free_ports = iter::repeat_with(free_port).filter(|free| *free != Ok(*port));
         let hang_timeout = policy.hang_timeout.map_or("none".into(), |limit| format!("{limit:?}"));
         terms.extend([
             ("the framework".into(), self.framework.name().into()),
@@ -94,10 +96,10 @@ impl Job<'_> {
         if self.preferences.needs_peers {
             let node = card.node_rank.filter(|_| card.local_index == 0);
             let set_aside = node.and_then(|rank| self.topology.node(rank)?.address.port);
-            let ports = set_aside.map(Ok).into_iter().chain(std::iter::repeat_with(&mut free_port));
+            let ports = set_aside.map(Ok).into_iter().chain(&mut free_ports);
             card.ports = ports.take(self.workers as usize).collect::<Result<_, _>>()?;
         }
-        let spare = (0..self.preferences.spare_ports).map(|_| free_port());
+        let spare = free_ports.take(self.preferences.spare_ports as usize);
         card.spare_ports = spare.collect::<Result<_, _>>()?;
         Ok(meeting)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Line, Paragraph};
-use crate::policy::Ending;
+use crate::policy::{Ending, Event, Ruling};
 use crate::process::{Exit, Signal};
 
 /// From a member to the hub.
@@ -45,6 +45,20 @@ pub enum Order {
     Halt(Option<Blame>),
     /// The attempt is over, or the job cannot begin one.
     Verdict(Verdict),
+}
+
+impl Order {
+    /// What it means to a member's state machine.
+    pub(crate) fn event(&self) -> Event {
+        match self {
+            Self::Go => Event::Go,
+            Self::Halt(None) => Event::Halted(Ending::Failed),
+            Self::Halt(Some(blame)) => Event::Halted(blame.cause.ending()),
+            &Self::Verdict(ref verdict @ Verdict { status, restarts, .. }) => {
+                Event::Ruled(Ruling { ending: verdict.ending(), status, restarts })
+            }
+        }
+    }
 }
 
 /// The job's account of an attempt, the same on every member.
@@ -102,6 +116,15 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Why a member wants the job to end. `words` say why it cannot go on, if that is the reason.
+    pub(crate) fn of_leaving(ending: Ending, words: &str) -> Self {
+        match ending {
+            Ending::Stopped(signal) => Self::Stopped(signal),
+            Ending::TimedOut => Self::TimedOut,
+            _ => Self::Aborted(Paragraph::new(words)),
+        }
+    }
+
     /// The kind of ending that it makes.
     pub fn ending(&self) -> Ending {
         match self {

@@ -5,20 +5,10 @@ use std::mem;
 use std::time::Duration;
 
 use super::{Blame, Cause, Culprit, Line, Order, Report, Verdict};
-use crate::policy::Policy;
+use crate::policy::{Policy, echo};
 
 /// How far the news of a cause can lag behind the news of what it caused on another node.
 const LAG: Duration = Duration::from_secs(1);
-
-/// How libraries, and the exchange, say that another worker has gone, in lower case.
-const ECHOES: [&str; 6] = [
-    "closed by peer",
-    "reset by peer",
-    "broken pipe",
-    "connection closed",
-    "remote process exited",
-    "so it cannot take part",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -198,13 +188,12 @@ fn handicap(cause: &Cause) -> Duration {
     match cause {
         Cause::Lost(_) => Duration::ZERO,
         Cause::Failed(culprit) if culprit.exit.was_struck_down() => Duration::ZERO,
-        Cause::Failed(culprit) if is_echo(culprit) => 2 * LAG,
+        Cause::Failed(culprit) if is_echo(culprit) => LAG + echo::LEAD,
         _ => LAG,
     }
 }
 
 fn is_echo(culprit: &Culprit) -> bool {
     let last_words = culprit.message.as_ref().or(culprit.lines.last());
-    let last_words = last_words.map(|line| line.to_string().to_lowercase()).unwrap_or_default();
-    ECHOES.iter().any(|echo| last_words.contains(echo))
+    last_words.is_some_and(|line| echo::is_echo(&line.to_string()))
 }

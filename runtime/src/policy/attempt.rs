@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Ending, Fate, Remaining, Verdict};
+use super::{Ending, Fate, Remaining, Verdict, echo};
 use crate::process::{Exit, Signal};
 
 /// How long after printing a traceback a worker may still be dying of it.
@@ -16,6 +16,7 @@ struct Worker {
     fate: Fate,
     /// When its trouble began: at its latest traceback, or failing that at its exit.
     onset: Option<Duration>,
+    is_echo: bool,
 }
 
 pub(super) struct Attempt {
@@ -42,6 +43,10 @@ impl Attempt {
         }
     }
 
+    pub(super) fn note_echo(&mut self, worker: usize) {
+        self.workers[worker].is_echo = true;
+    }
+
     pub(super) fn note_exit(&mut self, index: usize, exit: Exit, now: Duration) {
         let worker = &mut self.workers[index];
         worker.fate.exit = Some(exit);
@@ -65,8 +70,15 @@ impl Attempt {
         let failed = self.exited.iter().copied().filter(|&index| self.workers[index].fate.failed());
         failed.min_by_key(|&index| {
             let worker = &self.workers[index];
-            (!was_struck_down(worker), worker.onset)
+            let handicap = if worker.is_echo { echo::LEAD } else { Duration::ZERO };
+            (!was_struck_down(worker), worker.onset.map(|at| at + handicap))
         })
+    }
+
+    /// Whether the failures so far look like the effects of one that is yet to be seen.
+    pub(super) fn has_only_echoes(&self) -> bool {
+        let culprit = self.culprit().map(|index| &self.workers[index]);
+        culprit.is_some_and(|culprit| culprit.is_echo && !was_struck_down(culprit))
     }
 
     /// Whether a worker that still runs was in trouble before the culprit so far, or at all if

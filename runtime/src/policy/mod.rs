@@ -5,6 +5,7 @@
 //! others what happens here, and leaves to the hub of the link when attempts start and end.
 
 mod attempt;
+pub(crate) mod echo;
 mod machine;
 #[cfg(test)]
 mod simulation;
@@ -88,6 +89,10 @@ pub(crate) enum Event {
     },
     /// A worker began to print a traceback.
     Traceback {
+        worker: usize,
+    },
+    /// The last words of a worker, whose exit comes next, are an [`echo`].
+    Echo {
         worker: usize,
     },
     /// The answer to [`Action::DumpStacks`] if no worker can give any.

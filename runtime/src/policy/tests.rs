@@ -69,6 +69,15 @@ fn the_worker_whose_traceback_came_first_is_blamed_though_it_exits_last() {
 }
 
 #[test]
+fn a_worker_that_only_lost_its_peer_is_blamed_only_if_no_other_fails() {
+    let echo = [(90, Event::Traceback { worker: 0 }), (100, Event::Echo { worker: 0 })];
+    let history = scenario(&[exits(100, 1), exits(1500, 3), STEADY], &echo).play();
+    assert_eq!(history.times(|did| matches!(did, Action::Stop(_))), [1500]);
+    assert_eq!(history.finish(), (Ending::Failed, 3));
+    assert_eq!(scenario(&[exits(100, 1), STEADY], &echo).play().finish(), (Ending::Failed, 1));
+}
+
+#[test]
 fn of_workers_that_die_together_the_one_that_was_killed_is_blamed() {
     let killed = Behaviour { life: Some((100, Exit::Signal(Signal::KILL))), ..STEADY };
     let history =

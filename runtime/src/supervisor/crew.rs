@@ -175,6 +175,9 @@ impl Crew {
             let key = [Signal::INT, Signal::QUIT].into_iter().find(|k| k.status() == exit.status());
             self.events.extend(key.filter(|_| !member.is_group_stopping).map(Event::Signal));
         }
+        if exit.status() != 0 && self.evidence_of(worker).is_echo() {
+            self.events.push(Event::Echo { worker });
+        }
         self.events.push(Event::Exited { worker, exit });
     }
 
@@ -281,13 +284,15 @@ impl Crew {
         WorkerOutcome { rank, local_rank, device: device.clone(), fate, stack }
     }
 
+    fn evidence_of(&self, index: usize) -> Evidence {
+        let [stdout, stderr] = Stream::BOTH.map(|stream| self.pipes.last_lines(index, stream));
+        Evidence::gather(stdout, stderr, self.members[index].worker.error_file.as_deref())
+    }
+
     fn failure_of(&self, index: usize, host: &str, worker: WorkerOutcome) -> Failure {
         let member = &self.members[index];
         let Evidence { message, lines } = match &member.started {
-            Ok(_) => {
-                let [stdout, stderr] = Stream::BOTH.map(|s| self.pipes.last_lines(index, s));
-                Evidence::gather(stdout, stderr, member.worker.error_file.as_deref())
-            }
+            Ok(_) => self.evidence_of(index),
             Err(error) => Evidence { message: Some(error.to_string()), lines: Vec::new() },
         };
         let (has_started, is_out_of_memory) = (member.started.is_ok(), member.is_out_of_memory);

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::output::tail::{TRACEBACK, printable};
+use crate::policy::echo;
 
 const LAST_LINES: usize = 10;
 const TRACEBACK_LINES: usize = 60;
@@ -24,6 +25,10 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    pub(super) fn is_echo(&self) -> bool {
+        self.message.as_ref().or(self.lines.last()).is_some_and(|words| echo::is_echo(words))
+    }
+
     /// Prefers the worker's error file, then its last traceback, then its last lines.
     pub(super) fn gather(stdout: Vec<String>, stderr: Vec<String>, file: Option<&Path>) -> Self {
         let printed = from_traceback(&stderr).unwrap_or_else(|| {

@@ -46,11 +46,7 @@ impl Peers {
 
     /// `words` say why muster cannot go on, if that is the ending.
     pub(super) fn report_leaving(&self, ending: Ending, words: &str) -> Cause {
-        let cause = match ending {
-            Ending::Stopped(signal) => Cause::Stopped(signal),
-            Ending::TimedOut => Cause::TimedOut,
-            _ => Cause::Aborted(Paragraph::new(&(self.censor)(words))),
-        };
+        let cause = Cause::of_leaving(ending, &(self.censor)(words));
         self.link.report(Report::Trouble { cause: cause.clone(), age: Duration::ZERO });
         cause
     }

@@ -1,6 +1,8 @@
+mod job;
 mod referee;
 mod roll;
 mod sockets;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

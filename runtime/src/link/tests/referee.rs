@@ -28,7 +28,7 @@ fn all_say(referee: &mut Referee, report: &Report) -> Vec<Order> {
     (0..MEMBERS).flat_map(|member| referee.hear(NOW, member, report.clone())).collect()
 }
 
-fn failure(exit: Exit, message: &str) -> Cause {
+pub(super) fn failure(exit: Exit, message: &str) -> Cause {
     Cause::Failed(Box::new(Culprit {
         host: "host".into(),
         rank: 0,
@@ -61,7 +61,7 @@ fn the_root_cause_is_the_first_to_begin_and_not_the_first_to_be_told() {
     let killed = failure(Exit::Signal(Signal::KILL), "");
     assert_eq!(judge([(plain(1), 10), (plain(2), 20)]).status, 2);
     assert_eq!(judge([(echo.clone(), 500), (plain(2), 20)]).status, 2);
-    assert_eq!(judge([(echo, 5_000), (plain(2), 20)]).status, 1);
+    assert_eq!(judge([(echo, 9_000), (plain(2), 20)]).status, 1);
     assert_eq!(judge([(plain(1), 500), (killed, 20)]).status, 137);
     assert_eq!(judge([(plain(1), 10), (Cause::Lost("gone".into()), 0)]).status, 125);
 }

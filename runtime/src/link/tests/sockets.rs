@@ -7,7 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::meeting;
-use crate::link::{Cause, Link, Meeting, News, Order, PARCEL_BYTES, Report, Station, Token};
+use crate::link::wire::{Channel, Payload, Side};
+use crate::link::{
+    Cause, Link, Meeting, News, Order, PARCEL_BYTES, Paragraph, Report, Station, Token,
+};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -96,6 +99,37 @@ fn idle_strangers_are_turned_out_to_make_room() {
     crowd[0].set_nonblocking(true).unwrap();
     assert_eq!(crowd[0].read(&mut [0]).unwrap(), 0);
     Member::new(meeting(1, 2), port).hears("Seated");
+}
+
+#[test]
+fn another_version_of_the_protocol_is_refused_at_both_ends() {
+    let port = free_port();
+    let mut hub = Member::new(meeting(0, 2), port);
+    let mut socket = wait_for(|| TcpStream::connect(("127.0.0.1", port)).ok());
+    let (mut channel, mut greeting) = (Channel::new(Side::Dialler, None, [0; 32]), [0; 40]);
+    socket.read_exact(&mut greeting).unwrap();
+    channel.feed(&greeting);
+    channel.open().unwrap();
+    let hello = b"{\"protocol\": 2, \"job\": \"ours\", \"hostname\": \"new\"}\n";
+    let header = channel.seal(&Payload::new(hello.into()));
+    socket.write_all(&[channel.greeting(), &header, hello].concat()).unwrap();
+
+    let (both, mut answer) = ("has 1, but new (from 127.0.0.1) has 2", Vec::new());
+    hub.hears(both);
+    socket.read_to_end(&mut answer).unwrap();
+    assert!(String::from_utf8_lossy(&answer).contains(both));
+}
+
+#[test]
+fn a_hub_with_an_excuse_stays_until_everyone_has_heard_it() {
+    let port = free_port();
+    let excuse = Some(Paragraph::new("GPU 3 is bad"));
+    let mut hub = Member::new(Meeting { excuse, ..meeting(0, 3) }, port);
+    let words = "node 0 (host-0) cannot take part: GPU 3 is bad";
+    Member::new(meeting(1, 3), port).hears(words);
+    assert_eq!(hub.link.news(), []);
+    Member::new(meeting(2, 3), port).hears(words);
+    hub.hears(words);
 }
 
 #[test]

@@ -110,6 +110,7 @@ impl Machine {
             }
             Event::Exited { worker, exit } => self.attempt.note_exit(worker, exit, now),
             Event::Traceback { worker } => self.attempt.note_traceback(worker, now),
+            Event::Echo { worker } => self.attempt.note_echo(worker),
             Event::NoStacks if self.phase == Phase::Settling => self.stop(Signal::TERM, now),
             Event::NoStacks => {}
             Event::Remaining(remaining) => self.attempt.remaining = remaining,
@@ -191,12 +192,18 @@ impl Machine {
             Phase::Waiting if is_due => self.start(now),
             Phase::Running if self.attempt.culprit().is_some() => {
                 self.attempt.ending = Some(Ending::Failed);
-                self.tell(Word::Failing);
+                // The others would stop the worker that is the cause before it could be seen.
+                if !self.attempt.has_only_echoes() {
+                    self.tell(Word::Failing);
+                }
                 self.enter(Phase::Settling, now);
             }
             Phase::Running if all_exited => self.enter(Phase::Lingering, now),
             Phase::Running if is_due => self.declare_hang(now),
-            Phase::Settling if is_due || self.has_settled(now) => self.stop(Signal::TERM, now),
+            Phase::Settling if is_due || self.has_settled(now) => {
+                self.tell(Word::Failing);
+                self.stop(Signal::TERM, now);
+            }
             Phase::Stopping { .. } if remaining != Remaining::Groups => {
                 self.enter(Phase::Lingering, now)
             }
@@ -314,6 +321,7 @@ impl Machine {
     fn has_settled(&self, now: Duration) -> bool {
         match self.attempt.ending {
             Some(Ending::Hung) => self.attempt.all_exited(),
+            _ if self.attempt.has_only_echoes() && self.may_yet_see_cause() => false,
             _ => !self.attempt.has_suspect(now),
         }
     }

@@ -17,6 +17,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Ties {
     /// What the others were last told in this attempt.
     is_quiet: bool,
+    /// Whether another member has found a reason to end this attempt.
+    is_halted: bool,
     /// Kept until no process is left here.
     ruling: Option<Ruling>,
 }
@@ -71,12 +73,18 @@ impl Machine {
     pub(super) fn go(&mut self, now: Duration) {
         if let (Phase::Gathering { .. }, None, Some(ties)) = (self.phase, self.halt, &mut self.ties)
         {
-            ties.is_quiet = false;
+            (ties.is_quiet, ties.is_halted) = (false, false);
             self.start(now);
         }
     }
 
+    /// Whether a worker, here or elsewhere, could still turn out to have failed first.
+    pub(super) fn may_yet_see_cause(&self) -> bool {
+        self.ties.as_ref().map_or(!self.attempt.all_exited(), |ties| !ties.is_halted)
+    }
+
     pub(super) fn on_halt(&mut self, ending: Ending, now: Duration) {
+        self.ties.iter_mut().for_each(|ties| ties.is_halted = true);
         if self.phase != Phase::Running || self.attempt.all_exited() {
             return;
         }

@@ -2,7 +2,7 @@
 
 use super::{Job, Purpose};
 use crate::link::{Blame, News, Order, Report, Verdict};
-use crate::policy::{Ending, Event, Ruling, Word};
+use crate::policy::{Ending, Event, Word};
 use crate::process::Signal;
 use crate::supervisor::account;
 
@@ -41,21 +41,15 @@ impl Job<'_> {
     }
 
     fn hear_order(&mut self, order: Order) {
-        let event = match order {
-            Order::Go => Event::Go,
-            Order::Halt(blame) => {
-                self.heard.halt = clause(blame.as_ref());
-                Event::Halted(blame.map_or(Ending::Failed, |blame| blame.cause.ending()))
-            }
+        self.observe(order.event());
+        match order {
+            Order::Go => {}
+            Order::Halt(blame) => self.heard.halt = clause(blame.as_ref()),
             Order::Verdict(verdict) => {
-                let Verdict { status, restarts, .. } = verdict;
-                let ruling = Ruling { ending: verdict.ending(), status, restarts };
                 self.heard.halt = clause(verdict.blame.as_ref());
                 self.heard.verdict = Some(verdict);
-                Event::Ruled(ruling)
             }
-        };
-        self.observe(event);
+        }
     }
 
     pub(super) fn tell(&self, word: Word) {
