@@ -147,7 +147,9 @@ class Network:
     def cut_off(self, node):
         """Drops the node's packets without a word, as a failed switch does."""
         chain = "chain {0} {{ type filter hook {0} priority 0; policy drop; }};"
-        self.run(node, "nft", f"table inet cut {{ {chain.format('input')} {chain.format('output')} }}")
+        self.run(
+            node, "nft", f"table inet cut {{ {chain.format('input')} {chain.format('output')} }}"
+        )
 
     def reconnect(self, node):
         self.run(node, "nft", "delete table inet cut")

@@ -26,7 +26,10 @@ def test_the_first_failure_is_every_nodes_cause_and_status(network):
     assert len({member.report["cause"] for member in members}) == 1
     (attempt,) = members[0].report["attempts"]
     assert (attempt["failure"]["rank"], attempt["failure"]["host"]) == (3, "birch")
-    assert [(it["rank"], it["state"]) for it in attempt["workers"]] == [(0, "stopped"), (1, "stopped")]
+    assert [(it["rank"], it["state"]) for it in attempt["workers"]] == [
+        (0, "stopped"),
+        (1, "stopped"),
+    ]
 
 
 def test_a_worker_that_is_slow_to_die_is_blamed_and_not_the_peer_that_noticed(network):
@@ -38,7 +41,7 @@ def test_a_worker_that_is_slow_to_die_is_blamed_and_not_the_peer_that_noticed(ne
         esac
     """
     first, second = network.job(script, size=2)
-    second.says("a worker on another node failed")
+    second.says("a worker elsewhere in the job failed")
     network.touch("halted")
     first.ends(3, "rank 1 on birch", "cause: KeyError: label", "also failed: rank 0 (status 1)")
     second.ends(3, "cause: KeyError: label")

@@ -142,12 +142,13 @@ def test_a_stop_signal_during_the_roll_call_ends_every_node(network):
 
 
 @pytest.mark.parametrize("unfit", [0, 1])
-def test_a_node_that_refuses_before_the_roll_call_tells_the_others(network, unfit):
+def test_a_node_with_a_bad_gpu_tells_the_others(network, cuda_double, unfit):
     healthy = network.start(1 - unfit, "true", size=2)
     healthy.says("missing")
-    refusing = network.start(unfit, "true", "-n gpu", size=2)
-    healthy.ends(125, f"node {unfit} (", "cannot take part: --nproc-per-node: it is `gpu`")
-    refusing.ends(125, "this node has none")
+    env = {**cuda_double, "FAKE_CUDA": "gpus=1 miscompute=0", "CUDA_VISIBLE_DEVICES": "0"}
+    refusing = network.start(unfit, "true", "--check-devices", size=2, env=env)
+    healthy.ends(125, f"node {unfit} (", "cannot take part", "GPU 0", "wrongly")
+    refusing.ends(125, "GPU 0", "wrongly")
 
 
 def test_unequal_nodes_get_every_rank_once_and_a_warning(network, cuda_double):
@@ -169,6 +170,7 @@ def test_an_endpoint_needs_no_ranks_and_its_host_gets_rank_0(network):
     members = [network.muster(node, *flags) for node in range(3)]
     assert ranks(members) == [["[1] 1 of 3"], ["[0] 0 of 3"], ["[2] 2 of 3"]]
     assert [member.report["plan"]["topology"]["node_rank"] for member in members] == [1, 0, 2]
+    assert "shown as node 0" not in members[0].read("stderr")
 
 
 @needs("tensorflow")
@@ -187,6 +189,11 @@ def test_members_without_ranks_can_share_a_host(muster):
     members = [muster.start("run", *flags, "sh", "-c", SAY_RANK) for _ in range(2)]
     lines = sorted(member.finish().exited(0).stdout for member in members)
     assert lines == ["[0] 0 of 2\n", "[1] 1 of 2\n"]
+
+
+def test_plan_says_that_a_rank_is_yet_to_be_given(muster):
+    job = ["--nnodes", 2, "--rdzv-endpoint", "127.0.0.1:7000"]
+    assert "will give this node its rank" in muster("plan", *job).exited(0).stdout
 
 
 def test_without_a_roll_call_a_node_waits_for_nobody(muster):

@@ -40,6 +40,17 @@ def test_nodes_with_unequal_gpus_get_every_rank_once(slurm, cuda_double):
     assert [(row["rank"], row["world"]) for row in rows] == [(rank, 5) for rank in range(5)]
 
 
+def test_a_rank_alone_on_its_node_learns_that_mpich_has_shared_another(slurm, cuda_double):
+    slurm.env.update(cuda_double)
+    line = f"salloc -N2 --ntasks-per-node=2 {MPICH} -n 3 muster run report.py"
+    rows = slurm(line).exited(0).results
+    assert [(row["host"], row["local"], row["world"]) for row in rows] == [
+        ("node1", 0, 3),
+        ("node1", 1, 3),
+        ("node2", 0, 3),
+    ]
+
+
 def test_a_failure_under_mpich_ends_the_other_node_with_the_same_status(slurm):
     (slurm.directory / "fail.sh").write_text('[ "$RANK" = 1 ] && exit 7; exec sleep 1000')
     script = "muster run sh fail.sh; echo status $?"

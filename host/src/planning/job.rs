@@ -4,12 +4,15 @@ use muster_runtime::devices::{DeviceKind, Devices};
 
 use super::Planner;
 use super::reconcile::reconcile;
-use crate::contract::{Answer, Effects, Preferences, Request, Topology};
+use crate::contract::{Answer, Effects, Place, Preferences, Request, Topology};
 use crate::limits;
 use crate::options::{Choices, WorkerCount};
 use crate::plugin::{Kind, Plugin};
 use crate::refusal::Refusal;
 use crate::text::counted;
+
+pub(super) const UNRANKED_NOTE: &str =
+    "The roll call will give this node its rank. Until then it is shown as node 0.";
 
 /// All that this member can know before it meets the others.
 pub struct Job<'a> {
@@ -47,6 +50,9 @@ impl Planner {
             .with_defaults(&platform.to_string(), &options)?;
         let devices = self.node.devices().map_err(|cause| Refusal::new("devices", cause, ""))?;
         let workers = self.worker_count(&choices, &topology, &preferences, &devices)?;
+        if topology.place == Place::Unranked {
+            effects.notes.push(UNRANKED_NOTE.into());
+        }
         effects.warnings.extend(self.unused_settings([platform, framework]));
         Ok(Job {
             planner: self,

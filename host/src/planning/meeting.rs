@@ -5,6 +5,7 @@ use std::iter;
 
 use muster_runtime::link::{Card, Host, Meeting, Names, Seat, Token};
 
+use super::job::UNRANKED_NOTE;
 use super::reconcile::reconcile;
 use super::{Job, Planner, Roster, binding};
 use crate::contract::{Answer, Endpoint, Place, Position, Topology};
@@ -110,6 +111,7 @@ impl Job<'_> {
         let (index, node_rank) = (place.index, place.node_rank);
         let position = Position { index, node_rank: Some(node_rank), ..self.topology.position() };
         self.topology.place = Place::Member(position);
+        self.effects.notes.retain(|note| note != UNRANKED_NOTE);
         self.topology.node_count = Some(table.node_count);
         self.workers = place.ranks.end - place.ranks.start;
         let imbalance = table.imbalance.map(|how| how.to_string());

@@ -170,6 +170,7 @@ impl Chair {
                 self.deeds.extend(self.roll.remove(guest).map(warn).map(Deed::Tell));
                 self.has_roll_changed = true;
             }
+            Stage::Seated { referee, .. } if referee.is_over() => {}
             Stage::Seated { referee, members } => {
                 let Some((index, _)) = members.remove(&guest) else { return };
                 // If it was only frozen, it learns on waking what the others were told.

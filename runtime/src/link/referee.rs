@@ -77,6 +77,11 @@ impl Referee {
         self.names[member].clone()
     }
 
+    /// Whether the last verdict is out.
+    pub(super) fn is_over(&self) -> bool {
+        self.phase == Phase::Over
+    }
+
     /// Takes in one report, and gives the orders for every member.
     pub(super) fn hear(&mut self, now: Duration, member: usize, report: Report) -> Vec<Order> {
         let mut orders = Vec::new();

@@ -88,6 +88,10 @@ impl Station {
 
     /// Does what can be done without waiting, and gives the news.
     pub fn turn(&mut self) -> Vec<News> {
+        // Only now, so that the last verdict was not kept waiting for it.
+        if self.ended.is_some() {
+            self.uplink = Uplink::Closed;
+        }
         let mut events = Vec::with_capacity(EVENTS);
         // Sockets that an interrupted call misses are still ready in the next turn.
         let _ = epoll::wait(&self.poller, spare_capacity(&mut events), Some(&Timespec::default()));
@@ -186,7 +190,7 @@ impl Station {
     /// Lets the hub act, and draws the consequences for the uplink.
     fn settle(&mut self) {
         if let Some(hub) = &mut self.hub {
-            if hub.chair.is_confirmed {
+            if hub.chair.is_confirmed && self.ended.is_none() {
                 self.uplink = Uplink::Own;
             }
             for delivery in hub.act(&self.poller) {
@@ -202,7 +206,6 @@ impl Station {
         }
         if self.attendee.is_over() {
             self.ended.get_or_insert_with(Instant::now);
-            self.uplink = Uplink::Closed;
         }
     }
 

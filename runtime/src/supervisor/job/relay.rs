@@ -97,5 +97,5 @@ impl Job<'_> {
 
 fn clause(blame: Option<&Blame>) -> String {
     let words = blame.map(account::describe).unwrap_or_default();
-    words.lines().next().unwrap_or("a worker on another node failed").to_owned()
+    words.lines().next().unwrap_or("a worker elsewhere in the job failed").to_owned()
 }
