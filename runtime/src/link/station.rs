@@ -137,6 +137,8 @@ impl Station {
 
     fn send(&mut self, message: ToHub) {
         match (&mut self.uplink, &mut self.hub) {
+            // A hub that was only frozen must find this member lost, and not done.
+            _ if self.attendee.is_over() => {}
             (Uplink::Joined { connection, .. }, _) => {
                 connection.send(&message.encode());
                 connection.flush(&self.poller);
