@@ -51,6 +51,12 @@ def test_a_rank_alone_on_its_node_learns_that_mpich_has_shared_another(slurm, cu
     ]
 
 
+def test_a_task_with_a_bad_gpu_ends_the_other_tasks(slurm, cuda_double):
+    slurm.env.update(cuda_double, FAKE_CUDA="gpus=4 miscompute=1")
+    job = slurm("srun -N1 -n2 --gpus-per-task=1 muster run --check-devices report.py")
+    assert "task 1 (node1) cannot take part" in job.exited(125).stderr
+
+
 def test_a_failure_under_mpich_ends_the_other_node_with_the_same_status(slurm):
     (slurm.directory / "fail.sh").write_text('[ "$RANK" = 1 ] && exit 7; exec sleep 1000')
     script = "muster run sh fail.sh; echo status $?"

@@ -25,6 +25,7 @@ const JOB_OPTIONS: &[&str] = &[
     "timeout",
     "hang-timeout",
     "join-timeout",
+    "heartbeat-timeout",
     "shutdown-timeout",
     "untag-rank-0",
     "no-roll-call",
