@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${MUSTER_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/muster-dev}
+# shellcheck disable=SC2034 # The scripts that source this file use it.
 target=${CARGO_TARGET_DIR:-$root/target}
 wasm_target=wasm32-unknown-unknown
 

@@ -26,4 +26,5 @@ print("muster", importlib.metadata.version("muster-launch"))
 print(muster.spawn(lambda: muster.reduce(muster.rank() + 1), nprocs=2))
 """
     run = start_python(muster, "-c", source, env={"PYTHONPATH": str(tmp_path), "PATH": "/nowhere"})
-    assert run.finish().exited(0).stdout == muster("--version").stdout + "3\n"
+    version = muster("--version").stdout.partition(" (")[0]
+    assert run.finish().exited(0).stdout == f"{version}\n3\n"

@@ -153,7 +153,7 @@ fn event_handler(name: &str) -> Result<String, &'static str> {
 }
 
 fn completion(shell: &str) -> Result<String, &'static str> {
-    only(shell, &[], "this flag is torchrun's own, and muster does not have it")
+    only(shell, &[], "use `muster completions`")
 }
 
 fn only(value: &str, known: &[&str], refusal: &'static str) -> Result<String, &'static str> {

@@ -14,7 +14,6 @@ mod spawned {
     mod report;
     mod restarts;
     mod signals;
-    mod soak;
     mod sync;
     mod terminal;
 
@@ -32,7 +31,6 @@ mod forked {
     mod report;
     mod restarts;
     mod signals;
-    mod soak;
     mod sync;
     mod terminal;
 

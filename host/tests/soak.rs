@@ -1,8 +1,12 @@
 //! Hundreds of launches, each disturbed in a random way at a random moment:
 //!
-//!     cargo test --test supervisor soak -- --ignored
+//!     cargo test --test soak
 //!
 //! `SOAK_SEED` picks another sequence.
+
+#[allow(dead_code, reason = "the soak needs a part of it")]
+#[path = "supervisor/rig.rs"]
+mod rig;
 
 use std::thread;
 use std::time::Duration;
@@ -11,8 +15,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use rustix::process::{Pid, Signal};
 
-use super::new_rig;
-use crate::rig::send;
+use rig::{Rig, StartMethod, send};
 
 const LAUNCHES: u32 = 500;
 
@@ -56,8 +59,7 @@ fn disturbance() -> impl Strategy<Value = Disturbance> {
     ])
 }
 
-fn launch(workers: u32, victim: u32, delay: Duration, disturbance: Disturbance) {
-    let rig = new_rig();
+fn launch(rig: Rig, workers: u32, victim: u32, delay: Duration, disturbance: Disturbance) {
     let restarts =
         if let Disturbance::KillWorker { restarts } = disturbance { restarts } else { 0 };
     let flags = format!("-n {workers} --max-restarts {restarts} --shutdown-timeout 1 --report r");
@@ -71,7 +73,7 @@ fn launch(workers: u32, victim: u32, delay: Duration, disturbance: Disturbance) 
             for &signal in signals {
                 job.signal(signal);
                 if signal == Signal::TSTP {
-                    let state = || crate::rig::status_field(job.guard(), "State");
+                    let state = || rig::status_field(job.guard(), "State");
                     rig.wait_until("muster to stop", || state() == "T");
                 }
             }
@@ -108,8 +110,16 @@ fn launch(workers: u32, victim: u32, delay: Duration, disturbance: Disturbance) 
 }
 
 #[test]
-#[ignore = "takes minutes"]
-fn soak() {
+fn spawned_workers() {
+    soak(StartMethod::Spawn);
+}
+
+#[test]
+fn forked_workers() {
+    soak(StartMethod::Fork);
+}
+
+fn soak(method: StartMethod) {
     let seed = std::env::var("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut runner = TestRunner::new(ProptestConfig {
         cases: LAUNCHES,
@@ -121,7 +131,7 @@ fn soak() {
     let delay = (0..80_000u64).prop_map(Duration::from_micros);
     let result =
         runner.run(&(1..7u32, 0..6u32, delay, disturbance()), |(n, victim, delay, what)| {
-            launch(n, victim, delay, what);
+            launch(Rig::new(method), n, victim, delay, what);
             Ok(())
         });
     result.unwrap();
