@@ -45,6 +45,8 @@ fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<String> {
     let component = fs::read(path)?;
     let Outline { manifest, contract, .. } =
         Outline::read(&component).map_err(|flaw| Error::msg(flaw.cause))?;
+    // JSON is parsed several times faster, and each start reads all of them.
+    let manifest = serde_json::to_string(&toml::from_str::<toml::Table>(manifest)?)?;
     let digest = format!("{:x}", Sha256::digest(&component));
 
     // Only the plugins that changed are compiled again.

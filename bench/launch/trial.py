@@ -125,6 +125,8 @@ def environment(box: Path) -> dict[str, str]:
         "TMPDIR": str(box / "tmp"),
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
+        # As in most training images. Otherwise torchrun holds lines back until it has a block.
+        "PYTHONUNBUFFERED": "1",
         # Without this, torchrun's restarted workers find the old ones' addresses, and hang.
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }

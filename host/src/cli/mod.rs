@@ -46,6 +46,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Start this node's workers and watch them
     Run(run::RunArgs),

@@ -1,11 +1,13 @@
 //! The options chosen so far, and by whom.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
 use super::Options;
+use super::supervision::limit;
 use crate::configuration::{Loading, Scope};
 use crate::contract::Pairs;
 use crate::plugin::{Catalog, Source};
@@ -138,6 +140,11 @@ impl Choices {
         }
     }
 
+    pub fn join_timeout(&self) -> Duration {
+        let torchruns = self.torchrun.join_timeout().filter(|_| !self.is_flag("join-timeout"));
+        limit(torchruns.unwrap_or(self.supervision.join_timeout)).unwrap_or(Duration::MAX)
+    }
+
     /// What plugins are told. `--env` may hold secrets, and `--set` is filtered by manifest.
     pub fn for_plugins(&self) -> Pairs {
         let settled = self.settled();
@@ -258,6 +265,18 @@ mod tests {
             let refusal = flags(&["-n", "2"]).with_defaults("p", &pairs(&[(name, "3")]));
             assert!(refusal.unwrap_err().cause.contains("no option"), "{name}");
         }
+    }
+
+    #[test]
+    fn torchruns_join_timeout_ranks_as_a_flag() {
+        let seconds = |words: &[&str]| {
+            let choices = flags(words).with_defaults("file", &pairs(&[("join-timeout", "7")]));
+            choices.unwrap().join_timeout().as_secs()
+        };
+        assert_eq!(seconds(&["--rdzv_conf", "read_timeout=5"]), 7);
+        assert_eq!(seconds(&["--rdzv_conf", "is_host=1, timeout=3600"]), 3600);
+        assert_eq!(seconds(&["--rdzv-conf", "join_timeout=60,timeout=3600"]), 60);
+        assert_eq!(seconds(&["--rdzv-conf", "join_timeout=60", "--join-timeout", "2"]), 2);
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub struct SupervisionOptions {
 
     /// How long to wait for the other nodes to arrive; 0 is for ever
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::duration)]
-    join_timeout: Duration,
+    pub(super) join_timeout: Duration,
 
     /// How long a node's muster may be unheard before the node counts as lost; 0 is for ever
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
@@ -73,17 +73,13 @@ impl SupervisionOptions {
         }
     }
 
-    pub fn join_timeout(&self) -> Duration {
-        limit(self.join_timeout).unwrap_or(Duration::MAX)
-    }
-
     pub fn heartbeat_timeout(&self) -> Duration {
         limit(self.heartbeat_timeout).unwrap_or(Duration::MAX)
     }
 }
 
 /// 0 is how a script or a flag turns off a limit that something else has set.
-fn limit(duration: Duration) -> Option<Duration> {
+pub(super) fn limit(duration: Duration) -> Option<Duration> {
     Some(duration).filter(|duration| !duration.is_zero())
 }
 

@@ -74,9 +74,11 @@ pub struct TorchrunOptions {
     )]
     duplicate_stderr_filters: Option<String>,
 
+    /// `join_timeout` or `timeout` stands for --join-timeout; other keys have no effect
+    #[arg(long, alias = "rdzv_conf", value_name = "KEY=VALUE,...", hide_short_help = true)]
+    rdzv_conf: Option<Rendezvous>,
+
     // These tune machinery that muster does not have.
-    #[arg(long, alias = "rdzv_conf", value_name = "KEY=VALUE,...", hide = true)]
-    rdzv_conf: Option<String>,
     #[arg(long, alias = "monitor_interval", value_name = "SECONDS", value_parser = values::duration, hide = true)]
     monitor_interval: Option<Duration>,
     #[arg(long, alias = "exit_barrier_timeout", value_name = "SECONDS", value_parser = values::duration, hide = true)]
@@ -92,6 +94,10 @@ pub struct TorchrunOptions {
 }
 
 impl TorchrunOptions {
+    pub(super) fn join_timeout(&self) -> Option<Duration> {
+        self.rdzv_conf.as_ref()?.join_timeout
+    }
+
     /// Whether this stream goes to the log files instead of the console.
     pub fn diverts(&self, local_rank: u32, stream: Stream) -> bool {
         let has =
@@ -111,6 +117,23 @@ impl TorchrunOptions {
             .filter(|word| !word.is_empty())
             .map(|word| word.replace('\0', ","))
             .collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Rendezvous {
+    join_timeout: Option<Duration>,
+}
+
+impl FromStr for Rendezvous {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let settings = || text.split(',').filter_map(|setting| setting.split_once('='));
+        let value = |key| settings().rfind(|(name, _)| name.trim() == key);
+        let timeout = value("join_timeout").or_else(|| value("timeout"));
+        let join_timeout = timeout.map(|(_, value)| values::duration(value.trim())).transpose()?;
+        Ok(Self { join_timeout })
     }
 }
 

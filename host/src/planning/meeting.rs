@@ -71,7 +71,7 @@ impl Planner {
                 spare_ports: Vec::new(),
             },
             excuse: None,
-            join_timeout: choices.supervision.join_timeout(),
+            join_timeout: choices.join_timeout(),
             patience: choices.supervision.heartbeat_timeout(),
             policy: choices.supervision.policy(),
         })

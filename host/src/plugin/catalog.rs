@@ -10,6 +10,7 @@ use crate::refusal::Refusal;
 use crate::sandbox::Code;
 
 struct BuiltIn {
+    /// As JSON.
     manifest: &'static str,
     digest: &'static str,
     contract: &'static str,
@@ -40,7 +41,9 @@ impl BuiltIn {
             Refusal::new("a built-in plugin", cause, "Mend it and run scripts/build-plugins.")
         };
         Ok(Plugin {
-            manifest: Rc::new(Manifest::parse(self.manifest).map_err(refuse)?),
+            manifest: serde_json::from_str(self.manifest)
+                .map(Rc::new)
+                .map_err(|error| refuse(error.to_string()))?,
             digest: Digest::try_from(self.digest.to_owned())
                 .map_err(|cause| refuse(cause.into()))?,
             contract: self.contract.into(),
@@ -226,7 +229,8 @@ mod tests {
     #[test]
     fn built_in_manifests_meet_the_rules_for_anyones() {
         for built_in in BUILT_IN {
-            Manifest::parse_strictly(built_in.manifest).unwrap();
+            let table: toml::Table = serde_json::from_str(built_in.manifest).unwrap();
+            Manifest::parse_strictly(&table.to_string()).unwrap();
         }
     }
 

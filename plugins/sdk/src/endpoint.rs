@@ -11,14 +11,16 @@ pub fn is_host_name(text: &str) -> bool {
     let plain = |part: &str| {
         !part.is_empty()
             && !part.starts_with('-')
-            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-'))
     };
     let ipv6 = |part: &str| part.parse::<Ipv6Addr>().is_ok();
     text.len() <= 253
-        && match text.split_once('%') {
-            Some((address, zone)) => ipv6(address) && plain(zone),
-            None => plain(text) || ipv6(text),
-        }
+        && (plain(text)
+            || text
+                .split_once('%')
+                .map_or_else(|| ipv6(text), |(address, zone)| ipv6(address) && plain(zone)))
 }
 
 impl Endpoint {

@@ -81,7 +81,7 @@ impl Host {
     pub fn is_valid(text: &str) -> bool {
         let is_word = |word: &str| {
             word.chars().next().is_some_and(|first| first != '-')
-                && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'))
         };
         let (address, zone) =
             text.split_once('%').map_or((text, None), |(address, zone)| (address, Some(zone)));

@@ -20,7 +20,7 @@ use rustix::process::{
 
 use super::scratch::Scratch;
 use super::signal::SignalSet;
-use super::{Exit, Signal, tree};
+use super::{Exit, Signal, footprint, tree};
 
 /// Signals that the supervisor ignores, and its children must not. It uses the terminal from the
 /// background, and a log that reaches the file size limit must not end the job.
@@ -108,6 +108,7 @@ struct Guard {
 
 impl Guard {
     fn run(mut self, scratch: &Scratch) -> ! {
+        footprint::shrink();
         let exit = loop {
             match self.awaited.wait() {
                 Signal::CHLD => {

@@ -1,5 +1,6 @@
 //! Linux processes: describing, starting, signalling and finding them.
 
+pub(crate) mod footprint;
 pub(crate) mod guard;
 pub(crate) mod inbox;
 pub(crate) mod oom;
@@ -8,6 +9,7 @@ mod signal;
 pub(crate) mod spawn;
 pub(crate) mod terminal;
 pub(crate) mod tree;
+mod vfork;
 
 use std::ffi::OsString;
 use std::fmt;

@@ -1,23 +1,24 @@
 //! Starting one process.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use rustix::fs::{Access, access};
 use rustix::process::{
-    Pid, Resource, Rlimit, getpid, getrlimit, set_parent_process_death_signal, setpgid, setrlimit,
-    setsid,
+    Pid, Resource, Rlimit, chdir, getpid, getrlimit, set_parent_process_death_signal, setpgid,
+    setrlimit, setsid,
 };
+use rustix::stdio::{dup2_stderr, dup2_stdout};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::guard::IGNORED_BY_SUPERVISOR;
-use super::{Process, Signal};
+use super::{Process, Signal, vfork};
 use crate::fork::ForkError;
 
 /// Where programs are looked for when there is no `PATH`.
@@ -95,31 +96,44 @@ pub(crate) fn spawn(
     cpus: &[usize],
     attachment: Attachment,
 ) -> Result<Child, SpawnError> {
-    let (name, arguments) = process.argv.split_first().ok_or(SpawnError::Empty)?;
+    let name = process.argv.first().ok_or(SpawnError::Empty)?;
     if let Some(directory) = process.directory.as_ref().filter(|path| !path.is_dir()) {
         return Err(SpawnError::NoDirectory(directory.clone()));
     }
     let program = locate(name.as_ref(), process)?;
-    let mut command = Command::new(&program);
-    command.arg0(name).args(arguments);
-    for name in &process.unset {
-        command.env_remove(name);
-    }
-    command.envs(process.set.iter().map(|(name, value)| (name, value)));
-    if let Some(directory) = &process.directory {
-        command.current_dir(directory);
-    }
-    if attachment != Attachment::Terminal {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    }
+    let failed = |error| SpawnError::from_exec(program.clone(), error);
+    let path = c_string(&program).map_err(failed)?;
+    let argv = process.argv.iter().map(c_string).collect::<io::Result<Vec<_>>>().map_err(failed)?;
+    let environment = environment(process).map_err(failed)?;
+    let directory = process.directory.as_ref().map(c_string).transpose().map_err(failed)?;
+    let pipes = (attachment != Attachment::Terminal).then(|| Ok([io::pipe()?, io::pipe()?]));
+    let pipes = pipes.transpose().map_err(SpawnError::Resources)?;
     let cpus = cpu_set(cpus);
-    // SAFETY: `prepare_child` makes only system calls: it neither allocates nor takes a lock.
-    unsafe { command.pre_exec(move || prepare_child(attachment, cpus.as_ref())) };
 
-    let child = command.spawn().map_err(|error| SpawnError::from_exec(program, error))?;
-    let pid = Pid::from_child(&child);
-    let pipes = child.stdout.zip(child.stderr).map(|(out, err)| [out.into(), err.into()]);
-    Ok(Child { pid, pipes })
+    let prepare = || {
+        if let Some([(_, stdout), (_, stderr)]) = &pipes {
+            dup2_stdout(stdout)?;
+            dup2_stderr(stderr)?;
+        }
+        directory.as_deref().map(chdir).transpose()?;
+        prepare_child(attachment, cpus.as_ref())
+    };
+    // SAFETY: `prepare` makes only system calls.
+    let pid = unsafe { vfork::execute(&path, &argv, &environment, prepare) }.map_err(failed)?;
+    Ok(Child { pid, pipes: pipes.map(|pipes| pipes.map(|(reader, _)| reader.into())) })
+}
+
+fn environment(process: &Process) -> io::Result<Vec<CString>> {
+    let inherited = env::vars_os().filter(|(name, _)| !process.unset.contains(name));
+    let variables: BTreeMap<_, _> = inherited.chain(process.set.iter().cloned()).collect();
+    let entry = |(name, value): (&OsString, &OsString)| {
+        Ok(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?)
+    };
+    variables.iter().map(entry).collect()
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new(text.as_ref().as_bytes())?)
 }
 
 /// Raises the limit on open files if it cannot hold the pipes, logs and sockets of these workers.
@@ -133,7 +147,7 @@ pub(crate) fn make_room_for(workers: usize) {
     }
 }
 
-/// Runs between `fork` and `exec`.
+/// Runs in the child, before it executes the program.
 fn prepare_child(attachment: Attachment, cpus: Option<&CpuSet>) -> io::Result<()> {
     // The last defence, for when the guard and the supervisor are killed together.
     set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
@@ -145,7 +159,8 @@ fn prepare_child(attachment: Attachment, cpus: Option<&CpuSet>) -> io::Result<()
             rustix::termios::tcsetpgrp(rustix::stdio::stdin(), getpid())?;
         }
     }
-    IGNORED_BY_SUPERVISOR.into_iter().for_each(Signal::reset);
+    // Every Rust program ignores SIGPIPE.
+    IGNORED_BY_SUPERVISOR.into_iter().chain([Signal::PIPE]).for_each(Signal::reset);
     cpus.map_or(Ok(()), |cpus| Ok(sched_setaffinity(None, cpus)?))
 }
 
@@ -163,7 +178,7 @@ fn locate(name: &Path, process: &Process) -> Result<PathBuf, SpawnError> {
         vec![base.join(name)]
     } else {
         let search = search_path(process);
-        std::env::split_paths(&search).map(|directory| base.join(directory).join(name)).collect()
+        env::split_paths(&search).map(|directory| base.join(directory).join(name)).collect()
     };
     let is_executable = |path: &&PathBuf| path.is_file() && access(*path, Access::EXEC_OK).is_ok();
     let name = name.to_owned();
@@ -179,10 +194,10 @@ fn locate(name: &Path, process: &Process) -> Result<PathBuf, SpawnError> {
     }
 }
 
-fn search_path(process: &Process) -> std::ffi::OsString {
+fn search_path(process: &Process) -> OsString {
     let planned = process.set.iter().rfind(|(name, _)| name == "PATH");
     let inherited =
-        || std::env::var_os("PATH").filter(|_| !process.unset.iter().any(|name| name == "PATH"));
+        || env::var_os("PATH").filter(|_| !process.unset.iter().any(|name| name == "PATH"));
     let path = planned.map(|(_, value)| value.clone()).or_else(inherited);
     path.unwrap_or_else(|| OsStr::new(DEFAULT_PATH).to_owned())
 }

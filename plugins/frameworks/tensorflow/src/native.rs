@@ -63,7 +63,8 @@ fn hazards(config: &Value) -> Vec<String> {
         )),
         "ps" => Some(
             "TF_CONFIG lists parameter servers. MultiWorkerMirroredStrategy hangs with them; \
-             if that is your strategy, remove the `ps` job."
+             if that is your strategy, remove the `ps` job. Under ParameterServerStrategy, whose \
+             workers never exit, pass --no-roll-call, or the chief's muster waits for them."
                 .into(),
         ),
         _ => None,

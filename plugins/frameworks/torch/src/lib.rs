@@ -4,7 +4,7 @@ mod command;
 mod defaults;
 
 use muster_sdk::{
-    Effects, EnvChange, File, Framework, Launch, Layout, Preferences, Refusal, Request, Slot,
+    Effects, EnvChange, Framework, Launch, Layout, Preferences, Refusal, Request, Slot,
     Surroundings, Topology, Worker,
 };
 
@@ -33,8 +33,6 @@ impl Framework for Torch {
             let reason = "workers that each start a thread a core would overload the node";
             effects.env.push(EnvChange::default("OMP_NUM_THREADS", 1, reason));
         }
-        let error_directories = layout.slots.iter().map(|slot| error_directory(layout, slot));
-        effects.files.extend(error_directories.map(|path| File::directory(&path)));
         let template = command::Template::new(node, request)?;
         Ok(Launch::new(layout, effects, |slot| Worker {
             argv: template.as_ref().map(|template| template.argv(slot.local_rank)),
@@ -82,16 +80,13 @@ fn shared_variables(request: &Request, layout: &Layout) -> Vec<EnvChange> {
     ]
 }
 
-fn error_directory(layout: &Layout, slot: &Slot) -> String {
-    format!("{}/attempt_{}/{}", layout.scratch_directory, layout.attempt, slot.local_rank)
-}
-
 fn worker(layout: &Layout, slot: &Slot) -> Worker {
     let (local_rank, reason) = match slot.isolated {
         true => (0, "this worker sees only its own device, and cuda:LOCAL_RANK must exist"),
         false => (slot.local_rank, "this worker's place on its node"),
     };
-    let error_file = format!("{}/error.json", error_directory(layout, slot));
+    let Layout { scratch_directory, attempt, .. } = layout;
+    let error_file = format!("{scratch_directory}/error-{attempt}-{}.json", slot.local_rank);
     let worker = Worker::new([
         EnvChange::set("RANK", slot.rank, "this worker's place in the job"),
         EnvChange::set("LOCAL_RANK", local_rank, reason),
@@ -112,10 +107,7 @@ mod tests {
         let layout = Layout { attempt: 2, ..testing::layout(Topology::alone("test", "n"), 2) };
         let launch = Torch::plan(&Snapshot::new("n"), &Request::default(), &layout).unwrap();
         assert_eq!(value_of(&launch.effects.env, "TORCHELASTIC_RESTART_COUNT"), Some("2"));
-        assert_eq!(
-            launch.workers[1].error_file.as_deref(),
-            Some("/scratch/attempt_2/1/error.json")
-        );
+        assert_eq!(launch.workers[1].error_file.as_deref(), Some("/scratch/error-2-1.json"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Lists of hosts, and finding one in them.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use muster_sdk::{Endpoint, MAX_MEMBERS, Refusal, Surroundings, Topology, excerpt, is_host_name};
@@ -15,7 +15,7 @@ pub fn distinct<'a>(
     let mut names: Vec<_> = names.into_iter().collect();
     // A host's slots are usually listed together, and this spares looking each one up.
     names.dedup();
-    let mut seen = BTreeSet::new();
+    let mut seen = HashSet::with_capacity(names.len());
     names.retain(|name| seen.insert(*name));
     let hosts: Vec<_> = names.into_iter().map(String::from).collect();
     check(list, &hosts)?;

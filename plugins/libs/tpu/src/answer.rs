@@ -1,6 +1,6 @@
 //! From a slice to a platform's answer.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::num::NonZeroU16;
 
 use muster_sdk::{
@@ -85,7 +85,7 @@ fn whole_job(said: &Description, mut slice: Accelerator) -> Result<Answer, Refus
 }
 
 fn repeated_host(hosts: &Hosts) -> Option<String> {
-    let mut seen = BTreeSet::new();
+    let mut seen = HashSet::new();
     let host = hosts.names.iter().find(|host| !seen.insert(*host))?;
     Some(format!("{} lists {host} twice. On real hardware the job will hang.", hosts.location))
 }

@@ -8,7 +8,7 @@ mod task_counts;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use muster_sdk::{Answer, Detection, EnvChange, Platform, Refusal, Request, Surroundings};
 use scheduler::allocation::{Scheduler, slurm_hosts};
@@ -71,7 +71,7 @@ fn other_job_hosts(
 }
 
 fn is_subset(some: &[String], all: &[String]) -> bool {
-    let all: BTreeSet<_> = all.iter().collect();
+    let all: HashSet<_> = all.iter().collect();
     some.iter().all(|host| all.contains(host))
 }
 

@@ -3,7 +3,7 @@
 //! Slurm's own task numbers need not put task 0 on the first host, which is the only host that
 //! every task can name. So ranks follow the step's list instead, a node at a time.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use muster_sdk::{Endpoint, Place, Position, Refusal, Surroundings, Topology, excerpt};
 use scheduler::{Variable, hosts};
@@ -25,7 +25,7 @@ impl<'a> Step<'a> {
         list: &Variable,
         hosts: &'a [String],
     ) -> Result<Self, Refusal> {
-        if hosts.iter().collect::<BTreeSet<_>>().len() < hosts.len() {
+        if hosts.iter().collect::<HashSet<_>>().len() < hosts.len() {
             return Err(list.damaged("names a host twice"));
         }
         let per_node = list.companion(node, "SLURM_STEP_TASKS_PER_NODE")?;

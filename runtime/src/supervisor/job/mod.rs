@@ -13,9 +13,12 @@ use crate::NEWS;
 use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
 use crate::output::Stream;
 use crate::policy::{Action, Event, Machine, Notice, Verdict};
-use crate::process::Signal;
 use crate::process::inbox::Message;
+use crate::process::{Signal, footprint};
 use relay::Heard;
+
+/// How long a job runs before it is worth shrinking muster for.
+const SHRINK_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -46,6 +49,7 @@ pub(super) struct Job<'a> {
     attempts: Vec<Attempt>,
     /// Why muster could not go on.
     error: Option<String>,
+    shrink_at: Option<Instant>,
 }
 
 impl<'a> Job<'a> {
@@ -72,6 +76,7 @@ impl<'a> Job<'a> {
             is_killing: false,
             attempts: Vec::new(),
             error: None,
+            shrink_at: Some(Instant::now() + SHRINK_AFTER),
         }
     }
 
@@ -108,7 +113,7 @@ impl<'a> Job<'a> {
 
         let Supervisor { started, inbox, router, peers, .. } = &mut *self.supervisor;
         let decision = self.machine.deadline().and_then(|after| started.checked_add(after));
-        let deadline = decision.into_iter().chain(router.deadline()).min();
+        let deadline = decision.into_iter().chain(router.deadline()).chain(self.shrink_at).min();
         let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
         let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
         let fds = (fds.into_iter().chain([router.waker()]).chain(inbox.fds()))
@@ -125,6 +130,9 @@ impl<'a> Job<'a> {
             }
         }
         router.tick(now);
+        if self.shrink_at.take_if(|at| now >= *at).is_some() {
+            footprint::shrink();
+        }
         if others_ready[0] {
             router.on_wake();
         }
