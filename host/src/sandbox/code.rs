@@ -2,11 +2,13 @@
 
 use std::cell::OnceCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::ptr::NonNull;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use wasmtime::Engine;
 use wasmtime::component::Component;
 
 use super::cache::Entry;
@@ -18,6 +20,17 @@ const COMPILE_LIMIT: Duration = Duration::from_secs(600);
 /// How long to wait for another muster, which may be stopped or stuck, before doing its work too.
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
+
+const TARGET: &str = env!("MUSTER_TARGET");
+
+static BUILT_IN: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| engine::built_in(TARGET));
+/// Its code can be interrupted, for the stopwatch.
+static PORTABLE: LazyLock<wasmtime::Result<Engine>> =
+    LazyLock::new(|| Engine::new(engine::config(TARGET)?.epoch_interruption(true)));
+
+fn ready(engine: &'static wasmtime::Result<Engine>) -> Result<&'static Engine, Trap> {
+    engine.as_ref().map_err(|error| Trap::Failed(format!("{error:#}")))
+}
 
 pub struct Code {
     form: Form,
@@ -39,7 +52,8 @@ struct Portable {
 impl Code {
     /// # Safety
     ///
-    /// The bytes run as native code, so they must be what wasmtime compiled, unaltered.
+    /// The bytes run as native code, so they must be what wasmtime compiled, unaltered, and lie
+    /// in executable memory.
     pub unsafe fn precompiled(bytes: &'static [u8]) -> Self {
         Self { form: Form::Precompiled(bytes), component: OnceCell::new() }
     }
@@ -59,13 +73,18 @@ impl Code {
         if let Some(component) = self.component.get() {
             return Ok(component);
         }
-        let native = match &self.form {
-            Form::Precompiled(bytes) => *bytes,
-            Form::Portable(portable) => &portable.native()?,
-        };
-        // SAFETY: the constructor's caller vouched for precompiled bytes. Others come straight
-        // from the compiler, or intact from a cache that no other user can write.
-        let component = unsafe { Component::deserialize(engine()?, native) }?;
+        let component = match &self.form {
+            // SAFETY: the constructor's caller vouched for the bytes, which never change or go.
+            Form::Precompiled(bytes) => unsafe {
+                Component::deserialize_raw(ready(&BUILT_IN)?, NonNull::from(*bytes))
+            },
+            Form::Portable(portable) => {
+                let native = portable.native()?;
+                // SAFETY: the bytes come straight from the compiler, or intact from a cache that
+                // no other user can write.
+                unsafe { Component::deserialize(ready(&PORTABLE)?, native) }
+            }
+        }?;
         Ok(self.component.get_or_init(|| component))
     }
 }
@@ -73,7 +92,7 @@ impl Code {
 impl Portable {
     fn native(&self) -> Result<Vec<u8>, Trap> {
         let mut settings = DefaultHasher::new();
-        engine()?.precompile_compatibility_hash().hash(&mut settings);
+        ready(&PORTABLE)?.precompile_compatibility_hash().hash(&mut settings);
         let uncached = |error| {
             let remedy = "Set MUSTER_CACHE_DIR to a directory with room that you alone can write.";
             tracing::warn!("{} is compiled at every start: {error}\n{remedy}", self.label);
@@ -106,7 +125,7 @@ impl Portable {
 
     fn compile(&self) -> Result<Vec<u8>, Trap> {
         tracing::debug!("compiling {}", self.label);
-        let (engine, component) = (engine()?, Arc::clone(&self.component));
+        let (engine, component) = (ready(&PORTABLE)?, Arc::clone(&self.component));
         let (sender, receiver) = mpsc::channel();
         thread::Builder::new()
             .spawn(move || sender.send(engine.precompile_component(&component)))

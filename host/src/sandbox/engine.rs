@@ -1,17 +1,23 @@
 //! The engine's settings. The build script shares this file, because precompiled code loads only
 //! into an engine like the one that made it.
 
-use wasmtime::{Config, Engine};
+use std::sync::Arc;
+
+use wasmtime::{Config, CustomCodeMemory, Engine};
 
 /// What all of a plugin's memories and tables may take together.
 pub const MEMORY_BYTES: usize = 256 << 20;
 
-pub fn new(target: &str) -> wasmtime::Result<Engine> {
+/// For the built-in plugins, which run where they lie in the binary.
+pub fn built_in(target: &str) -> wasmtime::Result<Engine> {
+    Engine::new(config(target)?.with_custom_code_memory(Some(Arc::new(AlreadyExecutable))))
+}
+
+pub fn config(target: &str) -> wasmtime::Result<Config> {
     let mut config = Config::new();
     // Naming the target selects its baseline CPU, so the code runs anywhere in a mixed fleet.
     config.target(target)?;
     config.consume_fuel(true);
-    config.epoch_interruption(true);
     config.cranelift_nan_canonicalization(true);
     config.relaxed_simd_deterministic(true);
     // The default of 4 GiB a memory fails under the address-space limits of shared clusters.
@@ -22,5 +28,21 @@ pub fn new(target: &str) -> wasmtime::Result<Engine> {
     config.memory_init_cow(false);
     config.native_unwind_info(false);
     config.generate_address_map(false);
-    Engine::new(&config)
+    Ok(config)
+}
+
+struct AlreadyExecutable;
+
+impl CustomCodeMemory for AlreadyExecutable {
+    fn required_alignment(&self) -> usize {
+        1
+    }
+
+    fn publish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
+        Ok(())
+    }
+
+    fn unpublish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
+        Ok(())
+    }
 }

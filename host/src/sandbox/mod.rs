@@ -7,8 +7,6 @@ mod engine;
 mod stopwatch;
 mod v1;
 
-use std::sync::LazyLock;
-
 use wasmtime::component::Component;
 use wasmtime::{Engine, Store};
 
@@ -63,12 +61,6 @@ impl From<wasmtime::Error> for Trap {
     }
 }
 
-fn engine() -> Result<&'static Engine, Trap> {
-    static ENGINE: LazyLock<wasmtime::Result<Engine>> =
-        LazyLock::new(|| engine::new(env!("MUSTER_TARGET")));
-    ENGINE.as_ref().map_err(|error| Trap::Failed(format!("{error:#}")))
-}
-
 /// The host's side of one call.
 struct Session {
     permit: Permit,
@@ -84,7 +76,7 @@ fn call<T>(
     enter: impl FnOnce(&mut Store<Session>, &Component) -> wasmtime::Result<Result<T, Refusal>>,
 ) -> Call<T> {
     let prepared = code.load().and_then(|component| {
-        let mut store = fresh_store(permit)?;
+        let mut store = fresh_store(component.engine(), permit)?;
         // It takes a thread, which the built-in plugins give no reason to start.
         let stopwatch = (!code.is_built_in()).then(|| Stopwatch::start(&mut store)).transpose()?;
         Ok((component, store, stopwatch))
@@ -103,12 +95,11 @@ fn call<T>(
     Call { reply, usage: Usage { fuel, memory: store.data().budget.memory() } }
 }
 
-fn fresh_store(permit: &Permit) -> Result<Store<Session>, Trap> {
+fn fresh_store(engine: &Engine, permit: &Permit) -> Result<Store<Session>, Trap> {
     let session = Session { permit: permit.clone(), budget: Budget::default(), last_logged: None };
-    let mut store = Store::new(engine()?, session);
+    let mut store = Store::new(engine, session);
     store.limiter(|session| &mut session.budget);
     store.set_fuel(Usage::LIMIT.fuel)?;
-    store.set_epoch_deadline(u32::MAX.into());
     store.set_hostcall_fuel(limits::INPUT_BYTES);
     Ok(store)
 }

@@ -5,6 +5,10 @@
 
 use std::fs;
 use std::ops::Range;
+use std::time::Duration;
+
+/// How long a job runs before shrinking is worth its cost.
+pub(crate) const DELAY: Duration = Duration::from_millis(250);
 
 /// Unmaps the pages of this process that are unchanged copies of a file.
 pub(crate) fn shrink() {

@@ -108,9 +108,12 @@ struct Guard {
 
 impl Guard {
     fn run(mut self, scratch: &Scratch) -> ! {
-        footprint::shrink();
+        let mut first = self.awaited.wait_at_most(footprint::DELAY);
+        if first.is_none() {
+            footprint::shrink();
+        }
         let exit = loop {
-            match self.awaited.wait() {
+            match first.take().unwrap_or_else(|| self.awaited.wait()) {
                 Signal::CHLD => {
                     if let Some(exit) = self.reap() {
                         break exit;

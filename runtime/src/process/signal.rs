@@ -1,6 +1,7 @@
 //! Signals by name, and the few calls that send them or set their disposition.
 
 use std::str::FromStr;
+use std::time::Duration;
 use std::{fmt, mem, ptr};
 
 use rustix::process::Pid;
@@ -145,6 +146,14 @@ impl SignalSet {
         // SAFETY: both pointers are to live, initialised values.
         unsafe { libc::sigwait(&self.0, &mut number) };
         Signal(number)
+    }
+
+    /// Likewise, but gives up after `limit`.
+    pub(super) fn wait_at_most(&self, limit: Duration) -> Option<Signal> {
+        let limit =
+            libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos() as _ };
+        // SAFETY: both pointers are to live, initialised values, and no details are asked for.
+        Signal::try_from(unsafe { libc::sigtimedwait(&self.0, ptr::null_mut(), &limit) }).ok()
     }
 }
 

@@ -17,9 +17,6 @@ use crate::process::inbox::Message;
 use crate::process::{Signal, footprint};
 use relay::Heard;
 
-/// How long a job runs before it is worth shrinking muster for.
-const SHRINK_AFTER: Duration = Duration::from_millis(250);
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     SetUp,
@@ -76,7 +73,7 @@ impl<'a> Job<'a> {
             is_killing: false,
             attempts: Vec::new(),
             error: None,
-            shrink_at: Some(Instant::now() + SHRINK_AFTER),
+            shrink_at: Some(Instant::now() + footprint::DELAY),
         }
     }
 
