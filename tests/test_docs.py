@@ -93,7 +93,7 @@ def test_two_python_workers_run_the_fragments(reader):
 
 
 def launch_lines():
-    """The arguments of each `muster run` that needs other nodes, or devices. They are only planned."""
+    """The arguments of each `muster run` that may need other nodes. They are only planned."""
     for block in blocks("sh", "bash"):
         for line in block.text.replace("\\\n", "").splitlines():
             match = re.search(r"muster run ([^'\n]*)", line)

@@ -40,7 +40,7 @@ fn absence_warnings(node: &Snapshot, options: &[(&str, &str)]) -> String {
 #[test]
 fn uneven_tasks_get_every_rank_once_and_agree_on_the_rest() {
     let mut ranks = Vec::new();
-    let mut meetings = BTreeSet::new();
+    let mut meetings = HashSet::new();
     for (name, local) in [("n1", "0"), ("n1", "1"), ("n1", "2"), ("n2", "0")] {
         let counts = ("SLURM_STEP_TASKS_PER_NODE", "3,1");
         let topology =
