@@ -4,6 +4,8 @@
 
 #[path = "../../runtime/src/output/bar.rs"]
 mod bar;
+#[path = "../../runtime/src/policy/echo.rs"]
+mod echo;
 #[path = "../../runtime/src/supervisor/evidence.rs"]
 mod evidence;
 #[path = "../../runtime/src/output/lines.rs"]
@@ -12,6 +14,7 @@ mod lines;
 mod tail;
 
 use crate as output;
+use crate as policy;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     lines::Lines::default()
