@@ -60,9 +60,10 @@ def test_interrupting_the_kernel_stops_the_workers_and_the_next_cell_runs(muster
         "define": PRELUDE + "import logging, muster; logging.basicConfig(format='%(message)s')",
         "endless": "muster.spawn(lambda: touch(str(muster.rank())) or time.sleep(1000), nprocs=2)",
         "next": "print(muster.spawn(lambda: logging.error('logged') or display('shown') or 7))",
+        "exit": "muster.spawn(lambda: exit(3))",
     }
     cells = [new_code_cell(source, id=name) for name, source in sources.items()]
-    cells[1].metadata.tags = ["raises-exception"]
+    cells[1].metadata.tags = cells[3].metadata.tags = ["raises-exception"]
     client = client_for(new_notebook(cells=cells))
     workers, survivors = [], []
 
@@ -75,3 +76,4 @@ def test_interrupting_the_kernel_stops_the_workers_and_the_next_cell_runs(muster
     shown = execute(muster, client)
     assert (shown["endless"][1], survivors) == ("KeyboardInterrupt: ", [])
     assert sorted(shown["next"][0].split()) == ["7", "logged", "shown"]
+    assert "exited with status 3" in shown["exit"][1]

@@ -230,6 +230,8 @@ def test_what_cannot_work_is_refused_with_its_cure(muster):
         refusal(print, "word")
         refusal(print, start_method="thread")
         refusal(print, seed=-1)
+        refusal(print, join=True)
+        refusal(print, env={"A": None})
         refusal(lambda: 1, start_method="spawn")
         refusal(lambda: lambda: 1, start_method="fork")
         refusal(nest, start_method="fork")
@@ -242,6 +244,8 @@ def test_what_cannot_work_is_refused_with_its_cure(muster):
         "args is a str",
         "choose from 'fork' and 'spawn'",
         "seed is -1",
+        "spawn has no option 'join'",
+        "env['A'] is None",
         'or pass start_method="fork"',
         "pickle",
         "spawn was called in a worker",
@@ -298,3 +302,12 @@ def test_each_node_gets_its_own_result_and_all_get_the_one_traceback(muster):
         assert (row["result"], row["culprit"]) == ([2 * node, 4], 3)
         assert functions_in(row["traceback"]) == ["work"]
         assert "ValueError: bad batch" in row["traceback"]
+
+
+def test_a_list_gives_an_option_all_its_values(muster):
+    source = """
+        import muster
+
+        muster.spawn(lambda: print("here"), nprocs=3, start_method="fork", ranks_filter=[0, 2])
+    """
+    assert sorted(python(muster, source).stdout.splitlines()) == ["[0] here", "[2] here"]

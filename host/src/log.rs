@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write as _};
 use std::io;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -14,6 +14,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::secrets::Secrets;
 use crate::text;
 
 /// The longest line shown. A plugin's message may be megabytes.
@@ -21,6 +22,7 @@ const LINE_CHARS: usize = 1_000;
 const LINES: usize = 20;
 
 static VOICE: OnceLock<Voice> = OnceLock::new();
+static SECRETS: Mutex<Option<Secrets>> = Mutex::new(None);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Messages")]
@@ -65,12 +67,20 @@ pub fn speak_through(voice: Voice) {
     VOICE.get_or_init(|| voice);
 }
 
+/// Masks these in every message from now on.
+pub fn conceal(secrets: Secrets) {
+    *SECRETS.lock().unwrap_or_else(PoisonError::into_inner) = Some(secrets);
+}
+
 /// Is given one whole event in each write.
 struct Stderr;
 
 impl io::Write for Stderr {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let mut text = String::from_utf8_lossy(event);
+        if let Some(secrets) = &*SECRETS.lock().unwrap_or_else(PoisonError::into_inner) {
+            text = secrets.mask(&text).into_owned().into();
+        }
         if AutoStream::choice(&io::stderr()) == ColorChoice::Never {
             text = anstream::adapter::strip_str(&text).to_string().into();
         }

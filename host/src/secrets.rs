@@ -15,7 +15,7 @@ pub const MASK: &str = "***";
 /// Masking every `1` or `no` would ruin the text around a secret and hide nothing.
 const SHORTEST_SECRET: usize = 4;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Secrets {
     /// Longest first, so that a secret that contains another is masked whole.
     spellings: BTreeSet<(Reverse<usize>, String)>,
@@ -99,13 +99,30 @@ fn is_switch(value: &str) -> bool {
         .any(|word| value.eq_ignore_ascii_case(word))
 }
 
+/// Whether this is the key of a dictionary, as in `--monitor-key val_loss`, and unlocks nothing.
+fn is_lookup_key(name: &str, value: &str) -> bool {
+    const LOCKS: &[&str] = &["api", "access", "private", "secret", "ssh", "license", "encryption"];
+    let is_word = |part: &str| {
+        let letters = part.trim_end_matches(|character: char| character.is_ascii_digit());
+        (1..=12).contains(&letters.len())
+            && part.len() - letters.len() <= 3
+            && letters.bytes().all(|byte| byte.is_ascii_lowercase())
+    };
+    matches!(&words(name)[..], [.., before, last] if last == "key" && !LOCKS.contains(&&**before))
+        && value.split(['_', '.', '/', '-']).all(is_word)
+}
+
 impl Secrets {
     /// Learns the value if its name is secret, and any secrets inside it.
     pub fn learn(&mut self, name: &str, value: &str) {
-        if is_secret_name(name) {
+        self.add_if_secret(name, value);
+        self.learn_text(value);
+    }
+
+    fn add_if_secret(&mut self, name: &str, value: &str) {
+        if is_secret_name(name) && !is_lookup_key(name, value) {
             self.add(value);
         }
-        self.learn_text(value);
     }
 
     /// Learns from `--token VALUE` and `--token=VALUE`.
@@ -133,9 +150,7 @@ impl Secrets {
         let lines = text.lines().filter_map(|line| line.split_once(['=', ':']));
         let items = text.split([',', '&', '?', ' ', '\n']).filter_map(|item| item.split_once('='));
         for (name, value) in lines.chain(items) {
-            if is_secret_name(name) {
-                self.add(value.trim().trim_end_matches(',').trim_matches(['"', '\'']));
-            }
+            self.add_if_secret(name, value.trim().trim_end_matches(',').trim_matches(['"', '\'']));
         }
     }
 
@@ -239,6 +254,17 @@ mod tests {
         ] {
             assert!(!is_secret_name(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_dictionarys_key_is_no_secret() {
+        for word in ["dataset_key=train", "--monitor-key=val/loss", "CONFIG_KEY=resnet50.large"] {
+            assert_eq!(masked(word), word);
+        }
+        for name in ["api_key", "wandb_key", "secret_key"] {
+            assert_eq!(masked(&format!("{name}=4f9a0c77e1")), format!("{name}=***"));
+        }
+        assert_eq!(masked("api_key=train"), "api_key=***");
     }
 
     #[test]

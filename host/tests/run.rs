@@ -114,3 +114,27 @@ fn a_secret_reaches_the_worker_but_not_the_log() {
     let run = finish(&mut muster(&arguments)).exited(0).said(&["--api-key '***'"]);
     assert!(!run.stderr.contains("hf_abc") && !run.stderr.contains("k-123"), "{}", run.stderr);
 }
+
+#[test]
+fn an_inherited_secret_is_in_none_of_musters_words() {
+    let directory = tempfile::tempdir().unwrap();
+    let flags = ["--max-restarts", "1", "--metric", "seen=(hf_.*)", "--report", "~/report.json"];
+    let command = ["sh", "-c", "echo $HF_TOKEN; exit 1", "hf_secret123"];
+    let start = |action| {
+        let mut muster = muster(&[action]);
+        muster.args(flags).args(command).env("HF_TOKEN", "hf_secret123");
+        finish(muster.env("HOME", directory.path()))
+    };
+    let run = start("run").exited(1).said(&["| ***", "seen  ***"]);
+    let report = std::fs::read_to_string(directory.path().join("report.json")).unwrap();
+    for words in [run.stderr, report, start("plan").exited(0).stdout] {
+        assert!(words.contains("***") && !words.contains("secret123"), "{words}");
+    }
+}
+
+#[test]
+fn slips_of_the_hand_are_named() {
+    finish(&mut muster(&["train.py"])).exited(2).said(&["'muster run train.py'"]);
+    finish(&mut muster(&["run", ""])).exited(125).said(&["its first word is empty"]);
+    finish(&mut muster(&["plugin", "inspect", "slrum"])).exited(125).said(&["`slrum`", "slurm"]);
+}

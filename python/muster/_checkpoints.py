@@ -67,7 +67,7 @@ def _local(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path)
     if "://" in text:
         raise ValueError(f"{text} is a URL; checkpoints go to a local or mounted file system")
-    return text
+    return os.path.expanduser(text)
 
 
 def _write(obj: Any, file: IO[bytes]) -> None:

@@ -154,6 +154,10 @@ def _disown_notebook() -> None:
         shell = shells.InteractiveShell.instance()
         _inherited.append(shell)
         type(shell).clear_instance()
+        # IPython's own only ask the shell to close, and then return.
+        for name in ("exit", "quit"):
+            if shell.user_ns.get(name) is shell.exiter:
+                shell.user_ns[name] = sys.exit
 
 
 def _disown_signals() -> None:

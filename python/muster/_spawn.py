@@ -8,9 +8,9 @@ import subprocess
 import sys
 import tempfile
 from importlib import import_module
-from typing import Any, Callable, Iterator, Literal, Mapping, TypeVar, cast
+from typing import Any, Callable, Literal, Mapping, TypeVar, cast
 
-from . import _launcher, _storage
+from . import _launcher, _options, _storage
 from ._errors import JobError
 from ._fork import hazards, seeds
 from ._task import Folder, Task
@@ -70,7 +70,7 @@ def spawn(
             "report": folder.report,
         }
         options = {**defaults, **options}
-        flags = list(_flags(options))
+        flags = _options.as_flags(options)
         # The workers plant it themselves, so unlike --seed it holds under both start methods.
         flags += [] if seed is None else [f"--env={seeds.VARIABLE}={seed:d}"]
         method = start_method or _default_method([*flags, folder.script])
@@ -79,19 +79,6 @@ def spawn(
         with folder.holding(task, is_inherited=method == "fork"):
             ending = _launcher.run([*flags, folder.script], method)
         return cast(T, _conclude(ending, options["report"], folder))
-
-
-def _flags(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        flag = f"--{name.replace('_', '-')}"
-        if value is True:
-            yield flag
-        elif isinstance(value, Mapping):
-            yield from (f"{flag}={key}={entry}" for key, entry in value.items())
-        elif isinstance(value, (list, tuple)):
-            yield from (f"{flag}={entry}" for entry in value)
-        elif value is not None and value is not False:
-            yield f"{flag}={value}"
 
 
 def _default_method(arguments: list[str]) -> str:

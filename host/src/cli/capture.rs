@@ -51,13 +51,17 @@ impl CaptureArgs {
         }
         // The recorder keeps a failure as it keeps an answer.
         _ = recorder.devices();
-        if let Err(refusal) = rehearse(&planner) {
+        let rehearsal = rehearse(&planner);
+        // Before the search for secrets, which reads every variable.
+        let json = pretty_json(&recorder.snapshot())?;
+        if let Err(refusal) = rehearsal {
             let refusal = planner.secrets().mask(&refusal.to_string()).into_owned();
             tracing::warn!("the snapshot holds a node that muster refuses: {refusal}");
         }
 
-        let json = pretty_json(&recorder.snapshot())?;
-        let Some(path) = &self.output else { return print(&json) };
+        let Some(path) = self.output.as_ref().filter(|path| *path != "-") else {
+            return print(&json);
+        };
         fs::write(text::to_path(path), json).with_context(|| format!("cannot write {path}"))?;
         tracing::info!(
             "saved {path}. Secrets are masked by their names, so read it before you share it."

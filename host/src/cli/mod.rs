@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::options::{Choices, CommandWords};
@@ -72,7 +73,8 @@ enum Action {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(std::env::args_os().map(text::from_os));
+    let cli = Cli::try_parse_from(std::env::args_os().map(text::from_os));
+    let cli = cli.unwrap_or_else(|error| suggest_run(error).exit());
     cli.messages.start();
     let result = match cli.action {
         Action::Run(arguments) => arguments.execute(),
@@ -92,18 +94,29 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// For `muster train.py`, which is how torchrun is called.
+fn suggest_run(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
+        && word.ends_with(".py")
+    {
+        let tip = format!("to launch it, use 'muster run {}'", text::printable(word));
+        error.remove(ContextKind::SuggestedSubcommand);
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
 fn planner(
     node: Rc<dyn Surroundings>,
     choices: Choices,
     words: &CommandWords,
 ) -> Result<Planner, Refusal> {
-    Ok(Planner {
-        catalog: choices.catalog()?,
-        node,
-        choices,
-        command: words.command(),
-        needs_command: false,
-    })
+    let command = words.command();
+    if command.as_ref().is_some_and(|command| command.target.is_empty()) {
+        let remedy = "If it comes from a shell variable, check that the variable is set.";
+        return Err(Refusal::new("the command", "its first word is empty", remedy));
+    }
+    Ok(Planner { catalog: choices.catalog()?, node, choices, command, needs_command: false })
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

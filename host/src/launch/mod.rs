@@ -16,7 +16,7 @@ use muster_runtime::supervisor::{self, Ending, Outcome, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::Choices;
-use crate::planning::{self, Environment, Finding, Job, Plan, Planner, Site};
+use crate::planning::{Environment, Finding, Job, Plan, Planner, Site};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
 use crate::secrets::Secrets;
@@ -72,7 +72,7 @@ pub fn launch(
             planner: &planner,
             supervisor,
             report,
-            secrets: planner.secrets(),
+            secrets: secrets.clone(),
             files: Vec::new(),
             missed_meeting: None,
         };
@@ -91,9 +91,6 @@ pub fn launch(
             (Some(refusal.to_string()), Refusal::EXIT_STATUS)
         }
     };
-    if cause.is_some() || report.is_wanted() {
-        learn_inherited(&mut secrets);
-    }
     let cause = cause.map(|cause| secrets.mask(&cause).into_owned());
     let failure = cause.as_deref().map(|cause| Failure { cause, status });
     let failure_files = failure.map(|_| files::write(&files, Moment::Failure, failure));
@@ -106,13 +103,6 @@ pub fn launch(
         roll_call::excuse(&mut supervisor, meeting, &cause);
     }
     status
-}
-
-/// A worker's last words can hold any secret that it inherited.
-fn learn_inherited(secrets: &mut Secrets) {
-    for (name, value) in std::env::vars_os() {
-        secrets.learn(&text::from_os(name), &text::from_os(value));
-    }
 }
 
 impl<'a> Run<'a> {
@@ -132,9 +122,7 @@ impl<'a> Run<'a> {
         let site = self.make_site()?;
         let plan = job.plan(&roster, &site, 0)?;
         self.secrets = plan.secrets();
-        if planning::calls_roll(&job.topology, &job.choices) {
-            self.censor(plan.secrets());
-        }
+        self.censor();
         self.files.extend_from_slice(&plan.effects.files);
         self.report.note_plan(&plan, &self.secrets);
         self.announce(&plan);
@@ -169,7 +157,7 @@ impl<'a> Run<'a> {
                 .map_err(|refusal| refusal.to_string())?;
             Ok(workers::workers(&again))
         });
-        outcome.announce(|words| self.secrets.mask(words));
+        outcome.announce();
         let stop = outcome.cause().map(|cause| Stop::Failed { cause, status: outcome.status });
         self.report.note_outcome(outcome);
         stop.map_or(Ok(()), Err)

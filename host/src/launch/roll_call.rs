@@ -6,10 +6,10 @@ use muster_runtime::link::{Meeting, Paragraph};
 use muster_runtime::supervisor::{Ending, Options, Outcome, Supervisor};
 
 use super::ports::Ports;
-use super::{Run, Stop, learn_inherited, workers};
+use super::{Run, Stop, workers};
 use crate::contract::Topology;
+use crate::log;
 use crate::planning::{self, Job, Roster};
-use crate::secrets::Secrets;
 
 /// How long a member that has refused goes on looking for others to tell.
 const EXCUSE_TIME: Duration = Duration::from_secs(10);
@@ -30,13 +30,14 @@ impl Run<'_> {
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
         let seat = (self.supervisor.call_roll(meeting, hint(&job.topology), &options))
             .map_err(|outcome| self.announce_end(*outcome))?;
-        self.censor(self.planner.secrets());
+        self.censor();
         Ok(job.take_seat(seat))
     }
 
-    /// Keeps these secrets, and the inherited ones, from the other members' logs and reports.
-    pub(super) fn censor(&mut self, mut secrets: Secrets) {
-        learn_inherited(&mut secrets);
+    /// Keeps the secrets known so far out of what the supervisor says, here and to other members.
+    pub(super) fn censor(&mut self) {
+        log::conceal(self.secrets.clone());
+        let secrets = self.secrets.clone();
         self.supervisor.censor_with(move |text| secrets.mask(text).into_owned());
     }
 

@@ -1,5 +1,6 @@
 //! Parsers for the values that options take.
 
+use std::env;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
@@ -59,7 +60,12 @@ pub fn host(text: &str) -> Result<String, &'static str> {
 
 /// Absolute, because a platform may give the workers another working directory.
 pub fn path(text: &str) -> Result<PathBuf, String> {
-    path::absolute(text::to_path(text)).map_err(|error| error.to_string())
+    // No shell expands `~` in a configuration file, or after `--flag=`.
+    let path = match (text::to_path(text).strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => text::to_path(text),
+    };
+    path::absolute(path).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

@@ -196,7 +196,10 @@ impl Planner {
     /// The secrets that the user handed to muster itself.
     pub fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
-        for (name, value) in self.choices.job.env.iter().chain(&self.choices.plugins.set) {
+        // A command line, or a worker's last words, can hold any secret that is inherited.
+        let inherited = self.node.variables("*");
+        let given = self.choices.job.env.iter().chain(&self.choices.plugins.set);
+        for (name, value) in inherited.iter().chain(given) {
             secrets.learn(name, value);
         }
         self.command.iter().for_each(|command| secrets.learn_arguments(&command.arguments));

@@ -55,10 +55,11 @@ impl Planner {
     /// A typing mistake is reported before anything slow, such as a driver or a download.
     pub fn check_names(&self) -> Result<(), Refusal> {
         let options = &self.choices.plugins;
-        if let Some(name) = &options.platform {
-            self.catalog.find(Kind::Platform, name)?;
+        let named = options.platform.iter().map(|name| (Kind::Platform, name));
+        for (kind, name) in named.chain([(Kind::Framework, &options.framework)]) {
+            let location = self.choices.origin(&kind.to_string());
+            self.catalog.find(kind, name).map_err(|refusal| Refusal { location, ..refusal })?;
         }
-        self.catalog.find(Kind::Framework, &options.framework)?;
         options.set.iter().try_for_each(|(key, _)| self.catalog.takers_of(key).map(drop))
     }
 

@@ -29,7 +29,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub(crate) enum SpawnError {
     #[error("there is no command to run")]
     Empty,
-    #[error("`{0}` is not found in PATH; check its spelling, or give its path")]
+    #[error("`{0}` is not found in PATH; check its spelling, or give its path, as in ./{0}")]
     NotInPath(PathBuf),
     #[error("`{0}` does not exist")]
     Missing(PathBuf),

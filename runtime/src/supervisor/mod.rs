@@ -10,7 +10,7 @@
 //!     let outcome = supervisor.run(&Options::default(), |_attempt| {
 //!         Ok((0..8).map(|rank| Worker::new(rank, rank, process.clone())).collect())
 //!     });
-//!     outcome.announce(|words| words.into());
+//!     outcome.announce();
 //!     Ok(outcome.status.into())
 //! }
 //! ```

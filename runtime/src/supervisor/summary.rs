@@ -1,6 +1,5 @@
 //! The supervisor's words to the operator.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use super::job::Purpose;
@@ -16,9 +15,9 @@ const OUT_OF_MEMORY: &str = "out of memory: the kernel's OOM killer ended it. Th
     memory, not the GPU's; use fewer data loader workers or a higher memory limit";
 
 impl Outcome {
-    /// Logs the first failure, what became of the other workers, and the metrics, each through
-    /// `mask`. After a plain success there is nothing to say.
-    pub fn announce(&self, mask: impl Fn(&str) -> Cow<'_, str>) {
+    /// Logs the first failure, what became of the other workers, and the metrics. After a plain
+    /// success there is nothing to say.
+    pub fn announce(&self) {
         if self.ending != Ending::Succeeded {
             let account = match self.attempts.last().filter(|last| last.ending == self.ending) {
                 Some(last) if self.purpose == Purpose::Work && self.error == last.error => {
@@ -26,7 +25,7 @@ impl Outcome {
                 }
                 _ => self.headline(),
             };
-            tracing::error!(target: NEWS, "{}", mask(&account));
+            tracing::error!(target: NEWS, "{account}");
         }
         if self.attempts.len() > 1 {
             let verb = if self.status == 0 { "succeeded" } else { "ended" };
@@ -34,7 +33,7 @@ impl Outcome {
         }
         if let Some(width) = self.metrics.iter().map(|series| series.name.chars().count()).max() {
             let rows: Vec<_> = self.metrics.iter().map(|series| of_series(series, width)).collect();
-            tracing::info!(target: NEWS, "metrics\n{}", mask(&rows.join("\n")));
+            tracing::info!(target: NEWS, "metrics\n{}", rows.join("\n"));
         }
     }
 

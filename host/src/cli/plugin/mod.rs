@@ -38,11 +38,18 @@ impl PluginAction {
     }
 }
 
-/// The plugin in a file, granted nothing, or else the built-in one of this name.
+/// The plugin in a file or a project, granted nothing, or else the built-in one of this name.
 fn open(file_or_name: &str) -> Result<Plugin, Refusal> {
     let (catalog, path) = (Catalog::built_in()?, text::to_path(file_or_name));
     match catalog.all().find(|plugin| plugin.name() == file_or_name) {
         Some(built_in) if !path.is_file() => Ok(built_in.clone()),
-        _ => Ok(catalog.examine(PluginFile::read(&path)?, Vec::new())),
+        None if !path.exists() && !file_or_name.contains(['.', '/']) => {
+            let names = catalog.all().map(Plugin::name);
+            Err(Refusal::unknown("FILE", "file or built-in plugin", file_or_name, names))
+        }
+        _ => {
+            let file = if path.is_dir() { path.join("plugin.wasm") } else { path };
+            Ok(catalog.examine(PluginFile::read(&file)?, Vec::new()))
+        }
     }
 }

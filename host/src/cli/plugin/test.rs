@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::cli::{pretty_json, print};
 use crate::conformance::{Case, Suite, find_cases};
+use crate::secrets::Secrets;
 use crate::surroundings::Snapshot;
 use crate::text;
 
@@ -43,7 +44,9 @@ impl TestArgs {
         let mut cases = find_cases(&paths)?;
         let suite = Suite::new(super::open(&self.plugin)?)?;
         if let Some(snapshot) = self.record.as_deref().map(text::to_path) {
-            let mut case = Case::new(Snapshot::load(&snapshot)?, self.args);
+            let mut secrets = Secrets::default();
+            secrets.learn_arguments(&self.args);
+            let mut case = Case::new(Snapshot::load(&snapshot)?, secrets.mask_words(&self.args));
             suite.record(&snapshot, &mut case)?;
             return print(&pretty_json(&case)?);
         }
@@ -66,5 +69,7 @@ impl TestArgs {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+    made.and_then(|()| fs::write(path, text))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
