@@ -102,7 +102,7 @@ def launch_lines():
                 yield pytest.param(shlex.split(match[1], comments=True), id=block.name)
 
 
-@pytest.mark.parametrize("arguments", launch_lines())
+@pytest.mark.parametrize("arguments", list(launch_lines()))
 def test_a_launch_line_gives_a_plan(reader, arguments):
     assert "train.py" in reader("plan", *arguments).exited(0).stdout
 
