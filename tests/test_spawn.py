@@ -115,11 +115,11 @@ def test_options_are_those_of_run(muster, method):
             assert len(set(outcome(flaky, (), 2, max_restarts=1)[1])) == 2
             report(said=outcome(time.sleep, [1000], timeout=0.5))
             report(said=outcome(flaky, framework="none-such"))
-            report(said=outcome(flaky, no_such_option=1))
+            report(said=outcome(flaky, max_restarts="many"))
     """
     said = [row["said"] for row in python(muster, source, method).results]
     assert [row[:2] for row in said] == [[124, None], [125, None], [2, None]]
-    for row, words in zip(said, ["--timeout", "none-such", "--no-such-option"]):
+    for row, words in zip(said, ["--timeout", "none-such", "--max-restarts"]):
         assert words in row[2]
 
 

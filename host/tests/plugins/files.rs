@@ -76,9 +76,10 @@ fn only_a_regular_file_within_the_limit_is_read() {
     mkfifoat(CWD, rig.path("fifo"), Mode::RWXU).unwrap();
     fs::File::create(rig.path("huge")).unwrap().set_len(1 << 40).unwrap();
     assert_refused(&rig, "fifo", "not a regular file");
+    fs::create_dir(rig.path("open/plugin.wasm")).unwrap();
     assert_refused(&rig, "open", "not a regular file");
     assert_refused(&rig, "huge", "limit of 64 MiB");
-    assert_refused(&rig, "missing", "cannot be read");
+    assert_refused(&rig, "missing.wasm", "cannot be read");
 }
 
 #[test]
