@@ -5,7 +5,9 @@ import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
+import time
 
 import pytest
 from conftest import DEADLINE, MUSTER
@@ -116,3 +118,20 @@ def test_pdb_works_in_a_lone_worker(muster):
         with contextlib.suppress(OSError):
             screen.read()
         assert process.wait(DEADLINE) == 42
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.parametrize("flags", [[], ["--verbose"]], ids=["one thread", "two threads"])
+def test_a_stop_is_not_lost_while_its_handler_is_installed(muster, flags):
+    # strace holds each process for a moment after it has set a handler.
+    trace = muster.directory / "trace"
+    slowly = ["strace", "-f", "-o", trace, "-e", "trace=rt_sigaction"]
+    slowly += ["-e", "inject=rt_sigaction:delay_exit=100ms"]
+    command = [*slowly, MUSTER, "run", *flags, "--timeout", "30", "sleep", "1000"]
+    process = subprocess.Popen(command, env=muster.env, stderr=subprocess.DEVNULL)
+    muster.started.append(process)
+    while not (trace.exists() and "SIGTERM, {sa_handler=0x" in trace.read_text()):
+        assert process.poll() is None
+        time.sleep(0.005)
+    os.kill(int(trace.read_text().split()[0]), signal.SIGTERM)
+    assert process.wait(DEADLINE) == 143

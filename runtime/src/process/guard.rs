@@ -145,9 +145,9 @@ impl Guard {
 
     fn relay(&mut self, signal: Signal) {
         self.is_heard = self.is_heard || self.link.read(&mut [0]).is_ok();
-        if self.is_heard {
-            self.tell(signal);
-        } else {
+        // One that arrives just as its handler is being installed is lost, so it goes both ways.
+        self.tell(signal);
+        if !self.is_heard {
             signal.send(self.supervisor);
         }
     }

@@ -10,6 +10,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::scratch::Scratch;
+use super::signal::SignalSet;
 use super::{Signal, guard};
 
 /// How far apart the guard's and the supervisor's copies of one signal can arrive.
@@ -59,9 +60,12 @@ impl Inbox {
         if std::mem::replace(&mut self.is_listening, true) {
             return Ok(());
         }
-        for signal in guard::relayed_signals() {
-            self.direct.handle().add_signal(signal.0)?;
-        }
+        // signal-hook installs a handler before it gives it anything to do.
+        SignalSet::of(guard::relayed_signals()).block_only();
+        let handle = self.direct.handle();
+        let added = guard::relayed_signals().try_for_each(|signal| handle.add_signal(signal.0));
+        SignalSet::of([]).block_only();
+        added?;
         set_parent_process_death_signal(None)?;
         self.guard.as_ref().map_or(Ok(()), |mut guard| guard.write_all(&[0]))
     }
