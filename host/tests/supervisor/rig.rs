@@ -62,6 +62,16 @@ impl Rig {
         command.env("NO_GCE_CHECK", "true").stdin(Stdio::null());
         command.stdout(File::create(self.path("stdout")).unwrap());
         command.stderr(File::create(self.path("stderr")).unwrap());
+        // The tests may themselves run under `nohup`, or in a shell's background.
+        let heed_signals = || {
+            for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+                // SAFETY: no handler is installed.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(())
+        };
+        // SAFETY: `heed_signals` only makes system calls.
+        unsafe { command.pre_exec(heed_signals) };
         command
     }
 
