@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 
 use super::chair::{Chair, Deed};
 use super::connection::{Broken, Connection, HANDSHAKE_TIME, beat_interval};
@@ -17,6 +17,7 @@ use super::message::{Hello, Message, ToHub, ToMember};
 use super::roll::{Guest, OWN};
 use super::wire::{Item, Payload, Side};
 use super::{Line, Meeting, News, Token};
+use crate::process::open_files;
 
 /// What `epoll` calls the listener. Connections go by their [`Guest`] number.
 const LISTENER: u64 = OWN;
@@ -292,11 +293,6 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Raises the limit on open files, if the job is too large for it.
 fn make_room_for(members: u32) {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    if current.is_some_and(|current| current < 2 * u64::from(members) + 256) {
-        let wanted = u64::from(members) + OTHER_FILES;
-        let current = Some(maximum.map_or(wanted, |maximum| maximum.min(wanted))).max(current);
-        // If this fails, so will `accept`, and the roll call says why.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    }
+    let members = u64::from(members);
+    open_files::raise_limit(2 * members + 256, members + OTHER_FILES);
 }

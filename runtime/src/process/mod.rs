@@ -4,6 +4,7 @@ pub(crate) mod footprint;
 pub(crate) mod guard;
 pub(crate) mod inbox;
 pub(crate) mod oom;
+pub(crate) mod open_files;
 pub(crate) mod scratch;
 mod signal;
 pub(crate) mod spawn;

@@ -10,15 +10,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
-use rustix::process::{
-    Pid, Resource, Rlimit, chdir, getpid, getrlimit, set_parent_process_death_signal, setpgid,
-    setrlimit, setsid,
-};
+use rustix::process::{Pid, chdir, getpid, set_parent_process_death_signal, setpgid, setsid};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::guard::IGNORED_BY_SUPERVISOR;
-use super::{Process, Signal, vfork};
+use super::{Process, Signal, open_files, vfork};
 use crate::fork::ForkError;
 
 /// Where programs are looked for when there is no `PATH`.
@@ -139,12 +136,7 @@ fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
 /// Raises the limit on open files if it cannot hold the pipes, logs and sockets of these workers.
 pub(crate) fn make_room_for(workers: usize) {
     let needed = 5 * workers as u64 + 256;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    if current.is_some_and(|current| current < needed) {
-        let current = Some(maximum.map_or(needed, |maximum| maximum.min(needed)));
-        // If this fails, so will a spawn, with an error that names the limit.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    }
+    open_files::raise_limit(needed, needed);
 }
 
 /// Runs in the child, before it executes the program.
