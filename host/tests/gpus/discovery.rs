@@ -136,7 +136,7 @@ fn a_broken_driver_is_an_error_that_names_the_cause() {
         (Node::new("gpus=1 crash=cuDeviceGetCount"), &["crashed in cuDeviceGetCount", "SIGABRT"]),
         (Node::new("gpus=1").with_library(b"truncated"), &["does not load", "libcuda.so.1"]),
         (Node::new("gpus=0").with_gpu_near(0, 0, "0"), &["kernel module", "modprobe"]),
-        (Node::new("fail=cuInit code=34").with_kernel_module(), &["stub"]),
+        (Node::new("fail=cuInit code=34").with_device_files(), &["stub"]),
         (repeated, &["CUDA_ERROR_INVALID_DEVICE", "repeated entry"]),
         (
             Node::new("gpus=1").with_variable("MUSTER_DRIVER_TIMEOUT", "soon"),
@@ -192,11 +192,29 @@ fn a_library_with_no_gpu_to_drive_is_no_fault() {
 }
 
 #[test]
+fn a_stub_is_no_fault_in_a_container_that_was_given_no_gpu() {
+    let node = Node::new("fail=cuInit code=34").with_gpu_near(0, 0, "0").with_kernel_module();
+    node.muster(&["run", "true"]).exited(0);
+    node.with_device_files().muster(&["run", "true"]).exited(125).said(&["stub"]);
+}
+
+#[test]
 fn the_toolkits_stub_does_not_hide_the_driver() {
     // Any library that lacks the driver's functions will do for the stub.
-    let stub = fs::read(Node::new("").without_function("cuInit").path("lib/libcuda.so")).unwrap();
-    let node = Node::new("gpus=2").with_file("stubs/libcuda.so", stub);
-    assert_eq!(visible(&node.with_variable("LD_LIBRARY_PATH", "stubs:lib")), [0, 1]);
+    let stub = fs::read(Node::new("").without_function("cuInit").path("lib/libcuda.so.1")).unwrap();
+    for directory in ["stubs", "stubs/lib64", "toolkit", "lib"] {
+        let node = Node::new("gpus=2").with_file(&format!("{directory}/libcuda.so"), &stub);
+        let node = node.with_variable("LD_LIBRARY_PATH", &format!("{directory}:lib"));
+        assert_eq!(visible(&node), [0, 1], "{directory}");
+    }
+}
+
+#[test]
+fn a_status_from_a_later_driver_keeps_its_number() {
+    for code in [36, 917, u32::MAX] {
+        let node = Node::new(&format!("gpus=1 fail=cuDeviceGetCount code={code}"));
+        node.muster(&["plan", "true"]).exited(125).said(&[&format!("unknown error ({code})")]);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The real binary and cudarc, against a double of the CUDA driver's library.
+//! The real binary, against a double of the CUDA driver's library.
 
 #[path = "../support/mod.rs"]
 mod support;

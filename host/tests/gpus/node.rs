@@ -39,9 +39,8 @@ impl Node {
             .with_variable("LD_LIBRARY_PATH", "lib")
     }
 
-    /// Under both names, so that a real driver on this machine is never reached.
     pub fn with_library(self, contents: &[u8]) -> Self {
-        self.with_file("lib/libcuda.so.1", contents).with_file("lib/libcuda.so", contents)
+        self.with_file("lib/libcuda.so.1", contents)
     }
 
     /// Misspells a function in the library's symbol table.
@@ -69,6 +68,10 @@ impl Node {
 
     pub fn with_kernel_module(self) -> Self {
         self.with_file("proc/driver/nvidia/version", "NVRM version: test\n")
+    }
+
+    pub fn with_device_files(self) -> Self {
+        self.with_file("dev/nvidiactl", "")
     }
 
     pub fn with_variable(mut self, name: &'static str, value: &str) -> Self {

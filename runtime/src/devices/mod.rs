@@ -120,10 +120,21 @@ pub fn discover() -> Result<Devices, DriverError> {
 ///
 /// As [`discover`]. A GPU that fails its tests is a result, not an error.
 pub fn check() -> Result<Checkup, DriverError> {
+    check_selected(|gpus| (0..gpus.count).collect())
+}
+
+/// Does what [`check`] does, but only for the GPUs whose indices `select` gives once it has seen
+/// them all. The others are left free for other processes, and their result is
+/// [`GpuFault::NotReached`]. `select` is not called on a node without GPUs.
+///
+/// # Errors
+///
+/// As [`check`].
+pub fn check_selected(select: impl FnOnce(&Devices) -> Vec<u32>) -> Result<Checkup, DriverError> {
     let root = DeviceRoot::from_env();
     match root.tpus().or_else(|| root.neuron_cores()) {
         Some(devices) => Ok(Checkup { devices, gpus: Vec::new() }),
-        None => cuda::check(&root),
+        None => cuda::check(&root, select),
     }
 }
 

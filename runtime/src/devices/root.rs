@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::Device;
+use super::{CpuList, Device};
 
 /// The directory that holds the `sys`, `dev` and `proc` trees describing this node's hardware.
 #[derive(Clone, Debug)]
@@ -38,6 +38,27 @@ impl DeviceRoot {
         let addresses = self.pci_devices(NVIDIA);
         let mut classes = addresses.iter().filter_map(|address| self.pci(address, "class"));
         classes.any(|class| class.starts_with(DISPLAY_CLASS))
+    }
+
+    /// Whether this process has the device file through which the CUDA driver reaches GPUs:
+    /// NVIDIA's own, or that of the Windows Subsystem for Linux.
+    pub(super) fn grants_nvidia_gpus(&self) -> bool {
+        ["dev/nvidiactl", "dev/dxg"].into_iter().any(|file| self.path(file).exists())
+    }
+
+    /// Whether the calling thread may run only on the hardware threads of one physical core,
+    /// although the machine has more.
+    pub fn is_bound_to_one_core(&self) -> bool {
+        self.is_one_core_of_several(&CpuList::allowed())
+    }
+
+    fn is_one_core_of_several(&self, allowed: &CpuList) -> bool {
+        let cpus = |file: &str| self.read(&format!("sys/devices/system/cpu/{file}"))?.parse().ok();
+        let core: Option<CpuList> = (allowed.iter().next())
+            .and_then(|first| cpus(&format!("cpu{first}/topology/thread_siblings_list")));
+        core.zip(cpus("online")).is_some_and(|(core, online)| {
+            allowed.iter().all(|cpu| core.contains(cpu)) && online.len() > core.len()
+        })
     }
 
     fn path(&self, relative: &str) -> PathBuf {
@@ -92,5 +113,24 @@ impl DeviceRoot {
             fs::write(path, contents).unwrap();
         }
         (Self { substitute: Some(directory.path().to_owned()) }, directory)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_threads_of_one_core_are_one_core() {
+        let is_bound = |online: &str, allowed: &str| {
+            let (root, _directory) = DeviceRoot::with_files([
+                ("sys/devices/system/cpu/online", online),
+                ("sys/devices/system/cpu/cpu0/topology/thread_siblings_list", "0,4\n"),
+            ]);
+            root.is_one_core_of_several(&allowed.parse().unwrap())
+        };
+        assert!(is_bound("0-7", "0,4") && is_bound("0-7", "0"));
+        assert!(!is_bound("0-7", "0-1") && !is_bound("0-7", "0-7"));
+        assert!(!is_bound("0,4", "0,4"), "the machine has no other core");
     }
 }

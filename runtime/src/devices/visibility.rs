@@ -32,6 +32,12 @@ impl<'a> VisibleDevices<'a> {
         self.entries().nth(found as usize)
     }
 
+    /// How many MIG instances the list begins with. A driver may show one process fewer: before
+    /// R570 it shows only the first.
+    pub fn mig_instances(self) -> u32 {
+        self.entries().take_while(|entry| entry.starts_with("MIG-")).count() as u32
+    }
+
     /// The value under which a child sees only these of its parent's GPUs, in this order.
     ///
     /// `None` if an index is beyond the inherited list: a child is never shown more than its parent.
@@ -77,6 +83,13 @@ mod tests {
         for list in [None, Some("0"), Some("0,-1"), Some("GPU-aa")] {
             assert!(!VisibleDevices::new(list).hides_all(), "{list:?}");
         }
+    }
+
+    #[test]
+    fn counts_the_leading_mig_instances() {
+        let count = |list| VisibleDevices::new(list).mig_instances();
+        assert_eq!(count(Some("MIG-aa, MIG-GPU-bb/1/0,-1,MIG-cc")), 2);
+        assert_eq!([None, Some("0,1"), Some("GPU-aa,MIG-bb")].map(count), [0; 3]);
     }
 
     proptest! {

@@ -1,13 +1,13 @@
 //! The driver child's `main`.
 
-use std::{env, process};
+use std::{env, io, process};
 
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
 use super::DriverFault;
 use super::api::{Driver, Gpu};
 use super::exercise::exercise;
-use super::protocol::{Message, Task};
+use super::protocol::{Message, Selection, Task};
 use crate::devices::{Device, DeviceKind, Devices};
 
 /// Returns at once, unless this process was started to call the CUDA driver for its parent: then
@@ -28,7 +28,7 @@ pub fn serve_if_driver_child() {
 
 fn serve(task: Task) -> Result<(), DriverFault> {
     let driver = Driver::load()?;
-    let gpus = driver.gpus()?;
+    let mut gpus = driver.gpus()?;
     let devices = Devices {
         kind: DeviceKind::Cuda,
         count: gpus.len() as u32,
@@ -37,6 +37,9 @@ fn serve(task: Task) -> Result<(), DriverFault> {
     };
     Message::Described(devices.clone()).send();
     if task == Task::Check {
+        let Selection(indices) = serde_json::from_reader(io::stdin())
+            .map_err(|error| DriverFault::Child { reason: error.to_string() })?;
+        gpus.retain(|gpu| indices.contains(&gpu.index()));
         exercise(&gpus, &devices.details);
     }
     Ok(())

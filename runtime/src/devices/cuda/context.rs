@@ -6,9 +6,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUcontext, CUdeviceptr, CUevent, CUstream};
-
-use super::api::{Gpu, Result, call};
+use super::api::Gpu;
+use super::ffi::{self, CUcontext, CUdeviceptr, CUevent, CUstream, Result};
 use crate::devices::Route;
 
 const DEFAULT_STREAM: CUstream = ptr::null_mut();
@@ -21,14 +20,14 @@ impl Context {
     pub(super) fn open(gpu: Gpu) -> Result<Self> {
         let mut context = ptr::null_mut();
         // SAFETY: the driver writes one handle.
-        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, gpu.handle)) }?;
+        unsafe { ffi::cuDevicePrimaryCtxRetain(&mut context, gpu.handle) }?;
         Ok(Self(context))
     }
 
     /// Directs this thread's next calls to this GPU.
     fn enter(self) -> Result<()> {
         // SAFETY: the handle is valid.
-        unsafe { call!(cuCtxSetCurrent(self.0)) }
+        unsafe { ffi::cuCtxSetCurrent(self.0) }
     }
 
     /// The GPU's free and total memory, in bytes.
@@ -36,7 +35,7 @@ impl Context {
         self.enter()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: the driver writes two sizes.
-        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        unsafe { ffi::cuMemGetInfo_v2(&mut free, &mut total) }?;
         Ok((free, total))
     }
 
@@ -44,7 +43,7 @@ impl Context {
         self.enter()?;
         let mut address = 0;
         // SAFETY: the driver writes one address.
-        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
+        unsafe { ffi::cuMemAlloc_v2(&mut address, bytes) }?;
         Ok(Memory { context: self, address, bytes })
     }
 }
@@ -71,7 +70,7 @@ impl Memory {
         assert!(size_of_val(words) <= self.bytes);
         self.context.enter()?;
         // SAFETY: both ranges are in bounds, and the driver is done with `words` when it returns.
-        unsafe { call!(cuMemcpyHtoD_v2(self.address, words.as_ptr().cast(), size_of_val(words))) }?;
+        unsafe { ffi::cuMemcpyHtoD_v2(self.address, words.as_ptr().cast(), size_of_val(words)) }?;
         synchronize()
     }
 
@@ -80,7 +79,7 @@ impl Memory {
         assert!(bytes <= self.bytes);
         self.context.enter()?;
         // SAFETY: both ranges are in bounds, and the driver is done with `words` when it returns.
-        unsafe { call!(cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), self.address, bytes)) }
+        unsafe { ffi::cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), self.address, bytes) }
     }
 
     /// Copies this range straight into another GPU's memory, not by way of the host's.
@@ -89,17 +88,11 @@ impl Memory {
         self.context.enter()?;
         // SAFETY: the handles are valid and both ranges are in bounds.
         unsafe {
-            call!(cuCtxEnablePeerAccess(to.context.0, 0))?;
-            call!(cuMemcpyPeer(
-                to.address,
-                to.context.0,
-                self.address,
-                self.context.0,
-                self.bytes
-            ))?;
+            ffi::cuCtxEnablePeerAccess(to.context.0, 0)?;
+            ffi::cuMemcpyPeer(to.address, to.context.0, self.address, self.context.0, self.bytes)?;
             synchronize()?;
             // Without NVSwitch a GPU can have only eight peers at a time.
-            call!(cuCtxDisablePeerAccess(to.context.0))
+            ffi::cuCtxDisablePeerAccess(to.context.0)
         }
     }
 
@@ -118,9 +111,9 @@ impl Memory {
             (kernel.blocks, kernel.threads, parameters.as_mut_ptr());
         // SAFETY: the source and the name are C strings, and the caller vouches for the parameters.
         unsafe {
-            call!(cuModuleLoadData(&mut module, kernel.ptx.as_ptr().cast()))?;
-            call!(cuModuleGetFunction(&mut function, module, kernel.name.as_ptr()))?;
-            call!(cuLaunchKernel(
+            ffi::cuModuleLoadData(&mut module, kernel.ptx.as_ptr().cast())?;
+            ffi::cuModuleGetFunction(&mut function, module, kernel.name.as_ptr())?;
+            ffi::cuLaunchKernel(
                 function,
                 blocks,
                 1,
@@ -131,8 +124,8 @@ impl Memory {
                 0,
                 DEFAULT_STREAM,
                 parameters,
-                ptr::null_mut()
-            ))?;
+                ptr::null_mut(),
+            )?;
         }
         synchronize()
     }
@@ -162,9 +155,9 @@ impl CopyTimer {
         let (mut pinned, mut start, mut end) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: each call writes one pointer or handle.
         unsafe {
-            call!(cuMemHostAlloc(&mut pinned, pinned_bytes, 0))?;
-            call!(cuEventCreate(&mut start, 0))?;
-            call!(cuEventCreate(&mut end, 0))?;
+            ffi::cuMemHostAlloc(&mut pinned, pinned_bytes, 0)?;
+            ffi::cuEventCreate(&mut start, 0)?;
+            ffi::cuEventCreate(&mut end, 0)?;
         }
         Ok(Self { memory, pinned, pinned_bytes, start, end })
     }
@@ -177,13 +170,13 @@ impl CopyTimer {
         let mut milliseconds = 0.0;
         // SAFETY: the handles are valid, and the driver writes one float.
         unsafe {
-            call!(cuEventRecord(self.start, DEFAULT_STREAM))?;
+            ffi::cuEventRecord(self.start, DEFAULT_STREAM)?;
             for _ in 0..copies {
                 self.enqueue(route)?;
             }
-            call!(cuEventRecord(self.end, DEFAULT_STREAM))?;
+            ffi::cuEventRecord(self.end, DEFAULT_STREAM)?;
             synchronize()?;
-            call!(cuEventElapsedTime(&mut milliseconds, self.start, self.end))?;
+            ffi::cuEventElapsedTime(&mut milliseconds, self.start, self.end)?;
         }
         Ok((bytes * copies, Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default()))
     }
@@ -196,11 +189,11 @@ impl CopyTimer {
         // SAFETY: every range is in bounds, and only the driver ever touches the pinned memory.
         unsafe {
             match route {
-                Route::ToGpu => call!(cuMemcpyHtoDAsync_v2(gpu, host, bytes, DEFAULT_STREAM)),
-                Route::ToHost => call!(cuMemcpyDtoHAsync_v2(host, gpu, bytes, DEFAULT_STREAM)),
+                Route::ToGpu => ffi::cuMemcpyHtoDAsync_v2(gpu, host, bytes, DEFAULT_STREAM),
+                Route::ToHost => ffi::cuMemcpyDtoHAsync_v2(host, gpu, bytes, DEFAULT_STREAM),
                 Route::WithinGpu => {
                     let second_half = gpu + bytes as CUdeviceptr;
-                    call!(cuMemcpyDtoDAsync_v2(second_half, gpu, bytes, DEFAULT_STREAM))
+                    ffi::cuMemcpyDtoDAsync_v2(second_half, gpu, bytes, DEFAULT_STREAM)
                 }
             }?;
         }
@@ -211,5 +204,5 @@ impl CopyTimer {
 /// Waits for all the work of the current context.
 fn synchronize() -> Result<()> {
     // SAFETY: it takes no argument.
-    unsafe { call!(cuCtxSynchronize()) }
+    unsafe { ffi::cuCtxSynchronize() }
 }

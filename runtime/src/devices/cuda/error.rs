@@ -64,7 +64,7 @@ pub enum DriverFault {
 impl DriverFault {
     /// What the node's operator should do, as a clause in the imperative.
     pub fn remedy(&self) -> &'static str {
-        const REINSTALL: &str = "install a current NVIDIA driver, and check that LD_LIBRARY_PATH leads to no other libcuda.so";
+        const REINSTALL: &str = "install a current NVIDIA driver, and check that LD_LIBRARY_PATH leads to no other libcuda.so.1";
         const INSPECT: &str = "look for Xid errors in `dmesg` and run `nvidia-smi`; if it fails too, reboot or replace the node";
         match self {
             Self::Unloadable { .. } | Self::MissingFunction { .. } | Self::TooOld { .. } => {
@@ -77,7 +77,7 @@ impl DriverFault {
                 OUT_OF_MEMORY | DEVICE_UNAVAILABLE => {
                     "stop the process that holds the GPU, which `nvidia-smi` shows"
                 }
-                STUB_LIBRARY => "take the CUDA toolkit's stub libcuda.so off the library path",
+                STUB_LIBRARY => "take the CUDA toolkit's stub of libcuda.so.1 off the library path",
                 INVALID_DEVICE => {
                     "check CUDA_VISIBLE_DEVICES for a repeated entry, then run `nvidia-smi`"
                 }

@@ -8,6 +8,7 @@ mod child;
 mod context;
 mod error;
 mod exercise;
+mod ffi;
 mod library;
 mod protocol;
 mod session;
@@ -16,7 +17,7 @@ use std::env;
 
 pub use child::serve_if_driver_child;
 pub use error::{DriverError, DriverFault};
-use protocol::{Message, Task};
+use protocol::{Message, Selection, Task};
 use session::Session;
 
 use super::{Checkup, DeviceRoot, Devices, GpuFault, VisibleDevices};
@@ -26,13 +27,21 @@ pub(super) fn discover(root: &DeviceRoot) -> Result<Devices, DriverError> {
     Ok(start(root, Task::Describe)?.map(|(devices, _session)| devices).unwrap_or_default())
 }
 
-/// The GPUs that this process can use, each with the result of its tests.
-pub(super) fn check(root: &DeviceRoot) -> Result<Checkup, DriverError> {
+/// The GPUs that this process can use, with the result of the tests for those that `select` names.
+pub(super) fn check(
+    root: &DeviceRoot,
+    select: impl FnOnce(&Devices) -> Vec<u32>,
+) -> Result<Checkup, DriverError> {
     let Some((devices, mut session)) = start(root, Task::Check)? else {
         return Ok(Checkup::default());
     };
     let mut gpus = vec![Err(GpuFault::NotReached); devices.details.len()];
-    let mut current = 0;
+    let mut indices = select(&devices);
+    indices.retain(|&index| index < devices.count);
+    let Some(mut current) = indices.iter().min().map(|&index| index as usize) else {
+        return Ok(Checkup { devices, gpus });
+    };
+    session.select(&Selection(indices));
     loop {
         match session.receive() {
             Ok(Message::Testing(index)) => current = index as usize,
@@ -72,7 +81,8 @@ fn start(root: &DeviceRoot, task: Task) -> Result<Option<(Devices, Session)>, Dr
 fn explain_absence(root: &DeviceRoot, fault: DriverFault) -> Result<(), DriverError> {
     let module_is_loaded = root.read("proc/driver/nvidia/version").is_some();
     match fault {
-        DriverFault::Call { code: error::STUB_LIBRARY, .. } if module_is_loaded => {
+        // A container that was given no GPU sees its host's module, but not the device files.
+        DriverFault::Call { code: error::STUB_LIBRARY, .. } if root.grants_nvidia_gpus() => {
             Err(fault.into())
         }
         // With the module loaded, the GPUs are withheld on purpose, as from a scheduler's CPU job.

@@ -12,7 +12,7 @@ use crate::devices::{Devices, GpuFault, Measurements};
 pub(super) enum Task {
     /// Describe the GPUs, which takes none of their memory.
     Describe,
-    /// Describe them, then test them.
+    /// Describe them, then test those of the [`Selection`] that arrives on stdin.
     Check,
 }
 
@@ -26,6 +26,10 @@ impl Task {
         }
     }
 }
+
+/// The indices of the GPUs to test.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Selection(pub(super) Vec<u32>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {

@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use super::protocol::{Message, Task};
-use super::{DriverFault, library};
+use super::DriverFault;
+use super::protocol::{Message, Selection, Task};
 
 pub(super) const TIMEOUT_VARIABLE: &str = "MUSTER_DRIVER_TIMEOUT";
 
@@ -38,8 +38,7 @@ impl Session {
         let child = Command::new("/proc/self/exe")
             .arg0("muster")
             .arg(task.argument())
-            .envs(library::search_path_without_stubs().map(|path| ("LD_LIBRARY_PATH", path)))
-            .stdin(Stdio::null())
+            .stdin(Stdio::piped())
             // A child that cannot be killed must not hold the caller's own output open.
             .stderr(input.try_clone()?)
             .stdout(input)
@@ -56,6 +55,14 @@ impl Session {
             }
         })?;
         Ok(session)
+    }
+
+    /// Tells a child whose task is [`Task::Check`] which GPUs to test.
+    pub(super) fn select(&mut self, selection: &Selection) {
+        // A write fails only when the child is gone, which the next `receive` reports.
+        if let Some(input) = self.child.stdin.take() {
+            let _ = serde_json::to_writer(input, selection);
+        }
     }
 
     /// Waits for the child's next result.
