@@ -15,6 +15,8 @@ pub fn reconcile(
     if options.nnodes == Some(1) && (topology.member_count != 1 || topology.role().is_some()) {
         topology = Topology {
             accelerator: topology.accelerator,
+            // How the platform ends a job still holds for a node that has left the group.
+            extra: topology.extra,
             ..Topology::alone("--nnodes 1", hostname)
         };
     }

@@ -20,6 +20,11 @@ impl Scheduler {
     /// Of several schedulers, the earlier is taken to be nearer to muster.
     pub const ALL: [Self; 3] = [Self::Slurm, Self::Lsf, Self::Pbs];
 
+    /// The scheduler whose job this process is in.
+    pub fn around(node: &dyn Surroundings) -> Option<Self> {
+        Self::ALL.into_iter().find(|scheduler| scheduler.job_id(node).is_some())
+    }
+
     /// The job's identity, if this is a job of the scheduler's.
     pub fn job_id(self, node: &dyn Surroundings) -> Option<JobId> {
         let value = |name| Variable::read(node, name).map(|id| id.value);

@@ -2,6 +2,7 @@
 
 pub mod allocation;
 pub mod coordinator;
+pub mod ending;
 pub mod flags;
 pub mod hosts;
 #[cfg(test)]

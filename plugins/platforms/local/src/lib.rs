@@ -8,6 +8,7 @@ use given::Given;
 use muster_sdk::{
     Answer, Detection, Endpoint, Node, Place, Platform, Refusal, Request, Surroundings, Topology,
 };
+use scheduler::ending::Manager;
 
 struct Local;
 
@@ -20,7 +21,7 @@ impl Platform for Local {
             Some(nodes) => (nodes.source.clone(), nodes.node_count()?),
             None => ("--nnodes".into(), 1),
         };
-        let topology = match given.standalone()? {
+        let mut topology = match given.standalone()? {
             Some(standalone) if count > 1 => {
                 let cause = format!("it asks for one node, but {source} asks for {count}");
                 return Err(Refusal::new(standalone, cause, "Leave one of them out."));
@@ -36,6 +37,9 @@ impl Platform for Local {
                 Topology { job_id: given.value("rdzv-id").map(|id| id.text), ..topology }
             }
         };
+        if let Some(manager) = Manager::around(node) {
+            manager.describe(node, &mut topology);
+        }
         Ok(Answer::new(topology).into())
     }
 }

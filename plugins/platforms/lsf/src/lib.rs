@@ -2,6 +2,7 @@
 
 use muster_sdk::{Detection, Endpoint, Platform, Refusal, Request, Surroundings, Topology};
 use scheduler::allocation::Scheduler;
+use scheduler::ending::Manager;
 use scheduler::{Ranks, Variable, coordinator, flags, hosts};
 
 struct Lsf;
@@ -25,10 +26,11 @@ fn detect_task(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
             "Make LSF's variables and host file available to every task.",
         )
     })?;
-    let topology = match task.name.as_str() {
+    let mut topology = match task.name.as_str() {
         "LSF_PM_TASKID" => blaunch(node, &task, &hosts)?,
         _ => jsrun(node, &task, &hosts)?,
     };
+    Manager::Scheduler(Scheduler::Lsf).describe(node, &mut topology);
     Ok(coordinator::answer(node, request, topology, Scheduler::Lsf.job_id(node), &hosts)?.into())
 }
 

@@ -4,6 +4,7 @@ mod launcher;
 
 use muster_sdk::{Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology};
 use scheduler::allocation::Scheduler;
+use scheduler::ending::Manager;
 use scheduler::{Ranks, coordinator, flags, hosts};
 
 use crate::launcher::Launcher;
@@ -29,6 +30,9 @@ fn detect_rank(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
         topology.nodes = only.map(|only| Node { member_count: ranks.size, ..only }).collect();
     } else if coordinator::given_address(node, request).is_none() {
         topology.coordinator = Some(first_host_of_job(node, &launcher, &ranks)?);
+    }
+    if let Some(scheduler) = Scheduler::around(node) {
+        Manager::Scheduler(scheduler).describe(node, &mut topology);
     }
     Ok(coordinator::answer(node, request, topology, launcher.job_id(node), &[])?.into())
 }

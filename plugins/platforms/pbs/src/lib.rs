@@ -2,6 +2,7 @@
 
 use muster_sdk::{Detection, Platform, Refusal, Request, Surroundings};
 use scheduler::allocation::Scheduler;
+use scheduler::ending::Manager;
 use scheduler::{Variable, coordinator, flags, hosts};
 
 struct Pbs;
@@ -32,6 +33,7 @@ fn detect_task(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     })?;
     let number =
         task.companion(node, "PBS_NODENUM")?.index_below(hosts.len() as u32, &file.name)?;
-    let topology = hosts::one_member_each(node, &file.name, &hosts, number);
+    let mut topology = hosts::one_member_each(node, &file.name, &hosts, number);
+    Manager::Scheduler(Scheduler::Pbs).describe(node, &mut topology);
     Ok(coordinator::answer(node, request, topology, Scheduler::Pbs.job_id(node), &hosts)?.into())
 }

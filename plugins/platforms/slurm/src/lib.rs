@@ -12,6 +12,7 @@ use std::collections::HashSet;
 
 use muster_sdk::{Answer, Detection, EnvChange, Platform, Refusal, Request, Surroundings};
 use scheduler::allocation::{Scheduler, slurm_hosts};
+use scheduler::ending::Manager;
 use scheduler::{Variable, coordinator, flags, near_miss};
 
 use crate::step::Step;
@@ -53,6 +54,7 @@ fn detect_step(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     let job = Scheduler::Slurm.job_id(node).map(|job| job.step(number));
     let known_hosts = job_hosts.as_ref().unwrap_or(&hosts);
     let mut answer = coordinator::answer(node, request, step.topology(), job, known_hosts)?;
+    Manager::Scheduler(Scheduler::Slurm).describe(node, &mut answer.topology);
     gpus::describe(node, &mut answer);
     if job_hosts.is_none() {
         gpus::require_even_shares(node, request, &answer.topology)?;
