@@ -18,7 +18,7 @@ use crate as policy;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     lines::Lines::default()
-        .split(bytes, |line| assert!(!line.is_empty() && !line.contains(&b'\n')));
+        .split(bytes, |line| assert!(!line.bytes.is_empty() && !line.bytes.contains(&b'\n')));
     bar::redraws(bytes, 2);
     let mut tail = tail::Tail::default();
     tail.push(bytes);

@@ -138,3 +138,14 @@ fn slips_of_the_hand_are_named() {
     finish(&mut muster(&["run", ""])).exited(125).said(&["its first word is empty"]);
     finish(&mut muster(&["plugin", "inspect", "slrum"])).exited(125).said(&["`slrum`", "slurm"]);
 }
+
+#[test]
+fn a_metric_is_read_whole_anywhere_in_a_long_line_or_not_at_all() {
+    let run = |padding: usize| {
+        let script = format!("print('loss 7'); print('y' * {padding} + ' loss 123456')");
+        let flags = ["run", "--metric", r"l=loss (\S+)", "python3", "-c", &script];
+        finish(muster(&flags).stdout(std::process::Stdio::null())).exited(0)
+    };
+    run(65_528).said(&["  l  123456"]);
+    run((16 << 20) - 8).said(&["  l  7\n", "rank 0 wrote a line of over 16 MiB"]);
+}

@@ -12,7 +12,7 @@ use rustix::fs::fstat;
 
 use super::console::Style;
 use super::destination::{Destination, Voice};
-use super::lines::Lines;
+use super::lines::{LINE_LIMIT, Line, Lines};
 use super::metric::Collector;
 use super::sink::{Sink, Target};
 use super::{Logs, Metric, Series, Stream};
@@ -57,6 +57,7 @@ pub(crate) struct Router {
     files_are_full: bool,
     sources: Vec<Source>,
     metrics: Collector,
+    has_cut_a_line: bool,
     waker: Arc<OwnedFd>,
 }
 
@@ -70,7 +71,15 @@ impl Router {
         }
         let files = Sink::new(Arc::clone(&waker));
         let (sources, metrics) = (Vec::new(), Collector::default());
-        Ok(Self { destinations, files, files_are_full: false, sources, metrics, waker })
+        Ok(Self {
+            destinations,
+            files,
+            files_are_full: false,
+            sources,
+            metrics,
+            has_cut_a_line: false,
+            waker,
+        })
     }
 
     /// Collects these metrics from now on, and returns what was collected so far.
@@ -198,8 +207,17 @@ impl Router {
         if self.metrics.is_empty() && filter.is_none() {
             return;
         }
-        lines.split(data, |line| {
-            self.metrics.scan(*rank, line);
+        lines.split(data, |Line { bytes: line, is_cut }| {
+            // A value at the cut would be read as another value, so a cut line gives none.
+            if !is_cut {
+                self.metrics.scan(*rank, line);
+            } else if !mem::replace(&mut self.has_cut_a_line, true) {
+                tracing::warn!(
+                    "rank {rank} wrote a line of over {} MiB. Such a line gives no metric, and \
+                     only its start is filtered.",
+                    LINE_LIMIT >> 20
+                );
+            }
             if let Some(filter) = filter.as_ref().filter(|filter| filter.matches(line)) {
                 self.files.push(&filter.target, [filter.tag.as_bytes(), line, b"\n"].concat());
             }
