@@ -8,7 +8,7 @@ mod contract;
 mod limits;
 #[path = "../../host/src/refusal.rs"]
 mod refusal;
-#[path = "../../host/src/secrets.rs"]
+#[path = "../../host/src/secrets/mod.rs"]
 mod secrets;
 #[path = "../../host/src/surroundings/mod.rs"]
 mod surroundings;
@@ -28,6 +28,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         _ = (node.read_file(path), node.list_directory(path), node.variables(path));
         assert!(!text::printable(path).contains(char::is_control));
     }
-    node.mask_secrets();
+    node.mask_secrets(node.secrets(), &[]);
     assert_eq!(Snapshot::parse(&serde_json::to_string(&node).unwrap()), Ok(node));
 });

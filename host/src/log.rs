@@ -1,16 +1,20 @@
-//! muster's own words, which all go to stderr.
+//! muster's own messages, which all go to stderr.
+//!
+//! Every message is masked here, before it is cut or escaped, so its sender need not mask it.
 
-use std::fmt::{self, Write as _};
+use std::fmt;
 use std::io;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use muster_runtime::NEWS;
 use muster_runtime::output::Voice;
-use tracing::field::{Field, Visit};
+use serde_json::Value;
+use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
@@ -22,7 +26,7 @@ const LINE_CHARS: usize = 1_000;
 const LINES: usize = 20;
 
 static VOICE: OnceLock<Voice> = OnceLock::new();
-static SECRETS: Mutex<Option<Secrets>> = Mutex::new(None);
+static SECRETS: LazyLock<Mutex<Secrets>> = LazyLock::new(|| Secrets::inherited().into());
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Messages")]
@@ -47,18 +51,16 @@ enum Format {
 }
 
 impl Settings {
-    pub fn start(&self) {
+    /// Starts the log, which masks the secrets in muster's variables and these `arguments`.
+    pub fn start(&self, arguments: &[String]) {
+        secrets().learn_arguments(arguments);
         let level = match (self.verbose, self.quiet) {
             (true, _) => Level::DEBUG,
             (_, true) => Level::WARN,
             _ => Level::INFO,
         };
         let log = tracing_subscriber::fmt().with_max_level(level).log_internal_errors(false);
-        let log = log.with_writer(|| Stderr);
-        match self.log_format {
-            Format::Text => log.event_format(ForPeople).init(),
-            Format::Json => log.json().flatten_event(true).with_target(false).init(),
-        }
+        log.with_writer(|| Stderr).event_format(self.log_format).init();
     }
 }
 
@@ -67,9 +69,18 @@ pub fn speak_through(voice: Voice) {
     VOICE.get_or_init(|| voice);
 }
 
-/// Masks these in every message from now on.
-pub fn conceal(secrets: Secrets) {
-    *SECRETS.lock().unwrap_or_else(PoisonError::into_inner) = Some(secrets);
+/// Masks these too, in every message from now on.
+pub fn conceal(more: Secrets) {
+    secrets().merge(more);
+}
+
+/// Masks a text as a message would be, for a caller that cuts it or sends it elsewhere.
+pub fn mask(text: &str) -> String {
+    secrets().mask(text).into_owned()
+}
+
+fn secrets() -> MutexGuard<'static, Secrets> {
+    SECRETS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Is given one whole event in each write.
@@ -78,9 +89,6 @@ struct Stderr;
 impl io::Write for Stderr {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let mut text = String::from_utf8_lossy(event);
-        if let Some(secrets) = &*SECRETS.lock().unwrap_or_else(PoisonError::into_inner) {
-            text = secrets.mask(&text).into_owned().into();
-        }
         if AutoStream::choice(&io::stderr()) == ColorChoice::Never {
             text = anstream::adapter::strip_str(&text).to_string().into();
         }
@@ -96,9 +104,7 @@ impl io::Write for Stderr {
     }
 }
 
-struct ForPeople;
-
-impl<S, N> FormatEvent<S, N> for ForPeople
+impl<S, N> FormatEvent<S, N> for Format
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -106,38 +112,52 @@ where
     fn format_event(
         &self,
         _: &FmtContext<'_, S, N>,
-        mut out: Writer<'_>,
+        out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let mut message = Message::default();
-        event.record(&mut message);
-        if event.metadata().target() == NEWS {
-            return writeln!(out, "muster: {}", message.0.replace('\n', "\n  "));
+        match self {
+            Self::Text => write_text(out, event),
+            Self::Json => write_json(out, event),
         }
-        let (label, style) = match *event.metadata().level() {
-            Level::ERROR => ("error: ", AnsiColor::Red.on_default().bold()),
-            Level::WARN => ("warning: ", AnsiColor::Yellow.on_default().bold()),
-            Level::INFO => ("", Style::new()),
-            _ => ("debug: ", Style::new().dimmed()),
-        };
-        write!(out, "muster: {style}{label}{style:#}")?;
-        for (number, line) in message.0.split('\n').take(LINES).enumerate() {
-            let indent = if number == 0 { "" } else { "  " };
-            writeln!(out, "{indent}{}", text::printable(&text::shorten(line, LINE_CHARS)))?;
-        }
-        Ok(())
     }
 }
 
-#[derive(Default)]
-struct Message(String);
+/// The event's message and other fields, by name, with their secrets masked.
+fn masked_fields(event: &Event<'_>) -> Vec<(&'static str, String)> {
+    let mut fields = Vec::new();
+    event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+        fields.push((field.name(), mask(&format!("{value:?}"))));
+    });
+    fields
+}
 
-impl Visit for Message {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        // Writing to a string cannot fail.
-        let _ = match field.name() {
-            "message" => write!(self.0, "{value:?}"),
-            name => write!(self.0, " {name}={value:?}"),
-        };
+fn write_text(mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    let part = |(name, value)| if name == "message" { value } else { format!(" {name}={value}") };
+    let message: String = masked_fields(event).into_iter().map(part).collect();
+    if event.metadata().target() == NEWS {
+        return writeln!(out, "muster: {}", message.replace('\n', "\n  "));
     }
+    let (label, style) = match *event.metadata().level() {
+        Level::ERROR => ("error: ", AnsiColor::Red.on_default().bold()),
+        Level::WARN => ("warning: ", AnsiColor::Yellow.on_default().bold()),
+        Level::INFO => ("", Style::new()),
+        _ => ("debug: ", Style::new().dimmed()),
+    };
+    write!(out, "muster: {style}{label}{style:#}")?;
+    for (number, line) in message.split('\n').take(LINES).enumerate() {
+        let indent = if number == 0 { "" } else { "  " };
+        writeln!(out, "{indent}{}", text::printable(&text::shorten(line, LINE_CHARS)))?;
+    }
+    Ok(())
+}
+
+/// The library's own JSON could be masked only as a whole line, keys and timestamp included.
+fn write_json(mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    write!(out, r#"{{"timestamp":""#)?;
+    SystemTime.format_time(&mut out)?;
+    write!(out, r#"","level":"{}""#, event.metadata().level())?;
+    for (name, value) in masked_fields(event) {
+        write!(out, ",{}:{}", Value::from(name), Value::from(value))?;
+    }
+    writeln!(out, "}}")
 }

@@ -177,7 +177,7 @@ proptest! {
             json!([before, "--password", secret]).to_string(),
         ] {
             let mut secrets = Secrets::default();
-            secrets.learn_text(&text);
+            secrets.learn("", &text);
             prop_assert!(!secrets.mask(&text).contains(&secret), "{text}");
         }
     }

@@ -11,7 +11,8 @@ use std::path::PathBuf;
 /// Byte `b`, from 0x80, is held as this plus `b`.
 const ESCAPE_BASE: u32 = 0x10_FF00;
 
-fn escaped_byte(character: char) -> Option<u8> {
+/// The byte that this character stands for, if it stands for one.
+pub fn escaped_byte(character: char) -> Option<u8> {
     let byte = u8::try_from(u32::from(character).checked_sub(ESCAPE_BASE)?).ok()?;
     (!byte.is_ascii()).then_some(byte)
 }

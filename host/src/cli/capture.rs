@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::{pretty_json, print};
 use crate::configuration::Scope;
 use crate::options::{Choices, CommandWords};
-use crate::planning::{Finding, Planner, Roster, Site};
+use crate::planning::{self, Finding, Planner, Roster, Site};
 use crate::plugin::{Kind, Plugin};
 use crate::refusal::Refusal;
 use crate::surroundings::{Live, Recorder, Surroundings};
@@ -51,13 +51,13 @@ impl CaptureArgs {
         }
         // The recorder keeps a failure as it keeps an answer.
         _ = recorder.devices();
-        let rehearsal = rehearse(&planner);
-        // Before the search for secrets, which reads every variable.
-        let json = pretty_json(&recorder.snapshot())?;
-        if let Err(refusal) = rehearsal {
-            let refusal = planner.secrets().mask(&refusal.to_string()).into_owned();
+        let mut needed = Vec::new();
+        if let Err(refusal) = rehearse(&planner, &mut needed) {
             tracing::warn!("the snapshot holds a node that muster refuses: {refusal}");
         }
+        let mut snapshot = recorder.snapshot();
+        snapshot.mask_secrets(planner.secrets(), &needed);
+        let json = pretty_json(&snapshot)?;
 
         let Some(path) = self.output.as_ref().filter(|path| *path != "-") else {
             return print(&json);
@@ -70,9 +70,11 @@ impl CaptureArgs {
     }
 }
 
-/// Plans under every framework, so that the snapshot replays under any. Gives what `plan` would.
-fn rehearse(planner: &Planner) -> Result<(), Refusal> {
+/// Plans under every framework, so that the snapshot replays under any. Gives what `plan` would,
+/// and adds the job's hosts and ports to `needed`.
+fn rehearse(planner: &Planner, needed: &mut Vec<String>) -> Result<(), Refusal> {
     let (platform, Finding::Answer(answer)) = planner.search().outcome? else { return Ok(()) };
+    needed.extend(planning::addresses(&answer.topology));
     let plan = |framework: Option<&Plugin>| {
         let mut answer = (*answer).clone();
         answer

@@ -73,9 +73,9 @@ enum Action {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse_from(std::env::args_os().map(text::from_os));
-    let cli = cli.unwrap_or_else(|error| suggest_run(error).exit());
-    cli.messages.start();
+    let arguments: Vec<_> = std::env::args_os().map(text::from_os).collect();
+    let cli = Cli::try_parse_from(&arguments).unwrap_or_else(|error| suggest_run(error).exit());
+    cli.messages.start(&arguments);
     let result = match cli.action {
         Action::Run(arguments) => arguments.execute(),
         Action::Train(arguments) => arguments.execute(),
@@ -116,7 +116,10 @@ fn planner(
         let remedy = "If it comes from a shell variable, check that the variable is set.";
         return Err(Refusal::new("the command", "its first word is empty", remedy));
     }
-    Ok(Planner { catalog: choices.catalog()?, node, choices, command, needs_command: false })
+    let planner =
+        Planner { catalog: choices.catalog()?, node, choices, command, needs_command: false };
+    log::conceal(planner.secrets());
+    Ok(planner)
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::{pretty_json, print};
 use crate::configuration::Scope;
@@ -14,7 +14,7 @@ use crate::plugin::Plugin;
 use crate::present::{self, PlanJson};
 use crate::secrets::Secrets;
 use crate::surroundings::{Live, Snapshot, Surroundings};
-use crate::text;
+use crate::{log, text};
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
@@ -52,17 +52,14 @@ impl PlanArgs {
             None => Rc::new(Live::new(assumed)),
         };
         let planner = super::planner(node, choices, &self.words)?;
-        let shown = self
-            .format
-            .show(&planner)
-            .map_err(|error| anyhow!("{}", planner.secrets().mask(&error.to_string())));
-        print(&shown?)
+        print(&self.format.show(&planner)?)
     }
 }
 
 impl Format {
     fn show(self, planner: &Planner) -> Result<String> {
-        let Search { verdicts, warnings, outcome } = planner.search();
+        let Search { mut verdicts, warnings, outcome } = planner.search();
+        verdicts.iter_mut().for_each(|verdict| verdict.reason = log::mask(&verdict.reason));
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if self.explain && !self.json && !verdicts.is_empty() {
             // Printed at once, because it is wanted most when a refusal follows.
@@ -71,9 +68,12 @@ impl Format {
             print(&out)?;
         }
         match outcome? {
-            (platform, Finding::Prepare(effects)) => {
-                self.show_preparation(platform, &effects, &verdicts, &planner.secrets())
-            }
+            (platform, Finding::Prepare(effects)) => self.show_preparation(
+                platform,
+                &effects,
+                &verdicts,
+                &planner.secrets_with(&effects),
+            ),
             (platform, Finding::Answer(answer)) => {
                 let job = planner.job(platform, *answer)?;
                 let roster = Roster::assume_alike(&job, Roster::example_ports())?;
@@ -89,7 +89,7 @@ impl Format {
         verdicts: &[Verdict],
         secrets: &Secrets,
     ) -> Result<String> {
-        warn(effects, secrets);
+        warn([effects], secrets);
         if self.json {
             return self.finish_json(PlanJson::preparation(platform, effects, secrets), verdicts);
         }
@@ -100,7 +100,7 @@ impl Format {
 
     fn show_plan(self, plan: &Plan, verdicts: &[Verdict]) -> Result<String> {
         let secrets = plan.secrets();
-        plan.all_effects().into_iter().for_each(|effects| warn(effects, &secrets));
+        warn(plan.all_effects(), &secrets);
         if self.json {
             let mut json = PlanJson::new(plan, &secrets);
             if self.explain {
@@ -124,6 +124,9 @@ impl Format {
     }
 }
 
-fn warn(effects: &Effects, secrets: &Secrets) {
-    effects.warnings.iter().for_each(|warning| tracing::warn!("{}", secrets.mask(warning)));
+/// A warning may quote a secret that only its plan knows.
+fn warn<'a>(effects: impl IntoIterator<Item = &'a Effects>, secrets: &Secrets) {
+    log::conceal(secrets.clone());
+    let warnings = effects.into_iter().flat_map(|effects| &effects.warnings);
+    warnings.for_each(|warning| tracing::warn!("{warning}"));
 }

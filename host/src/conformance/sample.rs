@@ -68,7 +68,7 @@ impl Sample {
         };
         let json = match finding {
             Finding::Prepare(effects) => {
-                PlanJson::preparation(platform, &effects, &planner.secrets())
+                PlanJson::preparation(platform, &effects, &planner.secrets_with(&effects))
             }
             Finding::Answer(answer) => {
                 let job = planner.job(platform, *answer)?;

@@ -12,6 +12,7 @@ mod plan;
 mod reconcile;
 mod roster;
 mod search;
+mod secrets;
 
 use std::rc::Rc;
 
@@ -21,6 +22,7 @@ pub use meeting::calls_roll;
 pub use plan::{Plan, PlannedWorker, Site};
 pub use roster::Roster;
 pub use search::{Finding, Search, Verdict};
+pub use secrets::addresses;
 
 use crate::contract::{Command, Request};
 use crate::options::Choices;

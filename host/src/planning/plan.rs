@@ -10,7 +10,6 @@ use super::{Job, Planner, Roster};
 use crate::contract::{Effects, EnvChange, Layout, Worker};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
-use crate::secrets::Secrets;
 use crate::{limits, wildcard};
 
 /// What `run` makes for itself on this node.
@@ -192,19 +191,6 @@ impl Planner {
         changes.retain(|(_, change)| wanted(&change.name));
         environment::resolve(&changes, |name| self.node.variable(name))
     }
-
-    /// The secrets that the user handed to muster itself.
-    pub fn secrets(&self) -> Secrets {
-        let mut secrets = Secrets::default();
-        // A command line, or a worker's last words, can hold any secret that is inherited.
-        let inherited = self.node.variables("*");
-        let given = self.choices.job.env.iter().chain(&self.choices.plugins.set);
-        for (name, value) in inherited.iter().chain(given) {
-            secrets.learn(name, value);
-        }
-        self.command.iter().for_each(|command| secrets.learn_arguments(&command.arguments));
-        secrets
-    }
 }
 
 impl Plan<'_> {
@@ -222,19 +208,8 @@ impl Plan<'_> {
         [&self.job.effects, &self.effects]
     }
 
-    fn each_variable(&self) -> impl Iterator<Item = (&String, &Variable)> {
+    pub(super) fn each_variable(&self) -> impl Iterator<Item = (&String, &Variable)> {
         self.shared.iter().chain(self.workers.iter().flat_map(|worker| &worker.own))
-    }
-
-    /// What must be masked wherever this plan is shown.
-    pub fn secrets(&self) -> Secrets {
-        let mut secrets = self.job.planner.secrets();
-        for (name, variable) in self.each_variable() {
-            let earlier = variable.replaced.iter().flat_map(|(_, value)| value);
-            variable.value.iter().chain(earlier).for_each(|value| secrets.learn(name, value));
-        }
-        self.workers.iter().for_each(|worker| secrets.learn_arguments(&worker.argv));
-        secrets
     }
 
     fn check_sizes(&self) -> Result<(), Refusal> {

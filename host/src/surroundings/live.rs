@@ -12,6 +12,7 @@ use rustix::fs::OFlags;
 
 use super::{Lookup, Surroundings, Variables, matching, metadata, normalise};
 use crate::contract::Pairs;
+use crate::secrets::Secrets;
 use crate::{limits, text};
 
 pub struct Live {
@@ -43,6 +44,10 @@ impl Surroundings for Live {
 
     fn variables(&self, pattern: &str) -> Pairs {
         matching(&self.variables, pattern)
+    }
+
+    fn secrets(&self) -> Secrets {
+        Secrets::inherited()
     }
 
     fn resolve(&self, path: &str) -> String {

@@ -12,6 +12,7 @@ pub use recorder::Recorder;
 pub use snapshot::Snapshot;
 
 use crate::contract::Pairs;
+use crate::secrets::Secrets;
 use crate::wildcard;
 
 /// An answer that may be missing, or a clause that says why it could not be had.
@@ -45,6 +46,13 @@ pub trait Surroundings {
     /// The CPUs to which workers can be pinned. Only the live machine has any.
     fn cpu_topology(&self) -> Option<CpuTopology> {
         None
+    }
+
+    /// The secrets in the node's variables.
+    fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.variables("*").iter().for_each(|(name, value)| secrets.learn(name, value));
+        secrets
     }
 }
 

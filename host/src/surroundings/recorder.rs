@@ -6,6 +6,7 @@ use muster_runtime::devices::Devices;
 
 use super::{Lookup, Snapshot, Surroundings, normalise};
 use crate::contract::Pairs;
+use crate::secrets::Secrets;
 
 pub struct Recorder<S> {
     node: S,
@@ -18,11 +19,9 @@ impl<S: Surroundings> Recorder<S> {
         Self { node, record }
     }
 
-    /// Everything answered so far, with secrets masked.
+    /// Everything answered so far. Its secrets are not masked yet.
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = self.record.borrow().clone();
-        snapshot.mask_secrets();
-        snapshot
+        self.record.borrow().clone()
     }
 
     fn remember<T>(
@@ -52,6 +51,11 @@ impl<S: Surroundings> Surroundings for Recorder<S> {
         let variables = self.node.variables(pattern);
         self.record.borrow_mut().env.extend(variables.clone());
         variables
+    }
+
+    /// The search for secrets reads every variable, and none of them is recorded for that.
+    fn secrets(&self) -> Secrets {
+        self.node.secrets()
     }
 
     fn resolve(&self, path: &str) -> String {

@@ -102,23 +102,22 @@ impl Snapshot {
         self
     }
 
-    pub fn mask_secrets(&mut self) {
-        let mut secrets = Secrets::default();
-        self.env.iter().for_each(|(name, value)| secrets.learn(name, value));
+    /// Masks the secrets that are `known`, and those in the files and the metadata. The hosts,
+    /// ports and paths that are `needed` for a replay stay whole.
+    pub fn mask_secrets(&mut self, mut known: Secrets, needed: &[String]) {
+        // A mounted secret is a file that is named for what it holds.
+        fn name(path: &str) -> &str {
+            path.rsplit('/').next().unwrap_or(path)
+        }
         for (path, text) in self.files.iter().chain(&self.metadata) {
-            // A mounted secret is a file named for what it holds.
-            secrets.learn(path.rsplit('/').next().unwrap_or(path), text.trim());
+            known.learn(name(path), text);
         }
-        for (name, value) in &mut self.env {
-            *value = secrets.mask_variable(name, value).into_owned();
+        known.spare(needed.iter().chain(self.files.keys()).chain([&self.hostname]));
+        for (path, text) in self.env.iter_mut().chain(&mut self.files).chain(&mut self.metadata) {
+            *text = known.mask_variable(name(path), text).into_owned();
         }
-        for text in self
-            .files
-            .values_mut()
-            .chain(self.metadata.values_mut())
-            .chain(self.errors.values_mut())
-        {
-            *text = secrets.mask(text).into_owned();
+        for text in self.errors.values_mut() {
+            *text = known.mask(text).into_owned();
         }
     }
 

@@ -9,7 +9,7 @@ use crate::contract::{
     Answer, Command, Detection, Effects, EnvAction, EnvChange, File, Launch, Pairs, Preferences,
     Step, Worker,
 };
-use crate::{limits, text};
+use crate::{limits, log, text};
 
 /// Each change keeps the values that it replaced, so many to one name would take quadratic time.
 const CHANGES_TO_ONE_NAME: usize = 16;
@@ -33,7 +33,7 @@ fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), Fault> {
 }
 
 fn shown(text: &str) -> String {
-    format!("`{}`", text::printable(&text::shorten(text, 60)))
+    format!("`{}`", text::printable(&text::shorten(&log::mask(text), 60)))
 }
 
 impl<T: Check> Check for Vec<T> {
