@@ -6,13 +6,17 @@
 mod document;
 #[path = "../../host/src/plugin/grant.rs"]
 mod plugin;
+#[path = "../../host/src/configuration/setting.rs"]
+mod setting;
 #[path = "../../host/src/toml_text.rs"]
 mod toml_text;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut grants = Vec::from_iter(text.parse::<plugin::Grant>().ok());
     if let Ok(document) = document::Document::parse(text) {
-        document.options();
+        let env = clap::Arg::new("env").long("env").value_name("NAME=VALUE");
+        let seed = clap::Arg::new("seed").long("seed").value_parser(clap::value_parser!(u32));
+        _ = document.options(&clap::Command::new("muster").no_binary_name(true).args([env, seed]));
         grants.extend(document.plugin.iter().filter_map(document::PluginEntry::pin));
     }
     for grant in grants {

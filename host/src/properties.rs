@@ -112,9 +112,19 @@ proptest! {
     #[test]
     fn a_table_in_a_file_gives_what_its_flags_would(env in btree_map("[A-Z.]{1,4}", ".{0,6}", 1..4)) {
         let file = toml::to_string(&json!({"options": {"env": env}})).unwrap();
-        let options = Document::parse(&file).unwrap().options();
+        let options = Document::parse(&file).unwrap().options(&parser()).unwrap();
         let choices = flag("nnodes", "1").unwrap().with_defaults("file", &options).unwrap();
         prop_assert_eq!(choices.job.env.clone(), Vec::from_iter(env));
+    }
+
+    #[test]
+    fn a_number_in_a_file_arrives_as_it_was_written(
+        number in r"[+-]?[1-9](_?[0-9]){0,24}(\.[0-9]0)?(e[0-9])?|0x[0-9A-F]{2}|0o0[0-7]{2}",
+        ending in select(&["\n", "\r\n", "\r"]),
+    ) {
+        let file = format!("[options]{ending}env.A = {number}{ending}role = {number}{ending}");
+        let options = Document::parse(&file).unwrap().options(&parser()).unwrap();
+        prop_assert_eq!(options, [("env".into(), format!("A={number}")), ("role".into(), number)]);
     }
 
     #[test]

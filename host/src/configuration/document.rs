@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::setting::Setting;
 use crate::plugin::{Digest, Grant, Permission};
 use crate::toml_text;
 
@@ -32,22 +33,9 @@ pub struct PluginEntry {
     grant: BTreeSet<Permission>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected text, a number, true, false, or a list or table of those")]
-enum Setting {
-    Text(String),
-    Integer(i64),
-    Fraction(f64),
-    Switch(bool),
-    /// For a repeatable option.
-    List(Vec<Setting>),
-    /// For an option that takes `NAME=VALUE`. A dotted key is a name with dots.
-    Table(BTreeMap<String, Setting>),
-}
-
 impl Document {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let document: Self = toml_text::parse(text)?;
+        let document: Self = toml_text::parse_verbatim(text, &["options"])?;
         let is_unpinned = |entry: &&PluginEntry| entry.sha256.is_none() && !entry.grant.is_empty();
         match document.plugin.iter().find(is_unpinned) {
             Some(entry) => Err(format!(
@@ -58,35 +46,20 @@ impl Document {
         }
     }
 
-    /// Each option's long name and value, as for a flag.
-    pub fn options(&self) -> Vec<(String, String)> {
-        let each = self.options.iter().flat_map(|(name, setting)| {
-            setting.values().into_iter().map(|value| (name.replace('_', "-"), value))
-        });
-        each.collect()
+    /// Each option's long name and value, as for one of the flags that `parser` takes.
+    pub fn options(&self, parser: &clap::Command) -> Result<Vec<(String, String)>, String> {
+        let mut options = Vec::new();
+        for (name, setting) in &self.options {
+            let name = name.replace('_', "-");
+            let values = setting.values(&name, parser)?;
+            options.extend(values.into_iter().map(|value| (name.clone(), value)));
+        }
+        Ok(options)
     }
 }
 
 impl PluginEntry {
     pub fn pin(&self) -> Option<Grant> {
         Some(Grant { digest: self.sha256.clone()?, permissions: self.grant.clone() })
-    }
-}
-
-impl Setting {
-    fn values(&self) -> Vec<String> {
-        match self {
-            Self::Text(text) => vec![text.clone()],
-            Self::Integer(number) => vec![number.to_string()],
-            Self::Fraction(number) => vec![format!("{number:?}")],
-            Self::Switch(is_on) => vec![is_on.to_string()],
-            Self::List(items) => items.iter().flat_map(Self::values).collect(),
-            Self::Table(table) => (table.iter())
-                .flat_map(|(name, setting)| {
-                    let joint = if matches!(setting, Self::Table(_)) { '.' } else { '=' };
-                    setting.values().into_iter().map(move |rest| format!("{name}{joint}{rest}"))
-                })
-                .collect(),
-        }
     }
 }

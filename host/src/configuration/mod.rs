@@ -2,6 +2,7 @@
 
 mod document;
 mod loading;
+mod setting;
 
 use std::env;
 use std::fs::File;
@@ -25,7 +26,7 @@ pub struct Configuration {
     /// The file, for messages.
     pub origin: String,
     pub plugins: Vec<Source>,
-    pub options: Pairs,
+    document: Document,
 }
 
 impl Configuration {
@@ -53,9 +54,7 @@ impl Configuration {
         let text = text.map_err(|cause| {
             Refusal::new(&origin, format!("it cannot be read: {cause}"), "Give a TOML file.")
         })?;
-        let document = Document::parse(&text).map_err(|cause| {
-            Refusal::new(&origin, cause, "`muster schema configuration` describes the format.")
-        })?;
+        let document = Document::parse(&text).map_err(|cause| malformed(&origin, cause))?;
         let directory = path.parent().unwrap_or(path);
         let plugins = document.plugin.iter().map(|entry| Source {
             path: match (entry.path.strip_prefix("~"), variable_path("HOME")) {
@@ -65,8 +64,17 @@ impl Configuration {
             pin: entry.pin(),
             origin: origin.clone(),
         });
-        Ok(Self { plugins: plugins.collect(), options: document.options(), origin })
+        Ok(Self { plugins: plugins.collect(), document, origin })
     }
+
+    /// Its defaults for the flags that `parser` takes.
+    pub fn options(&self, parser: &clap::Command) -> Result<Pairs, Refusal> {
+        self.document.options(parser).map_err(|cause| malformed(&self.origin, cause))
+    }
+}
+
+fn malformed(origin: &str, cause: String) -> Refusal {
+    Refusal::new(origin, cause, "`muster schema configuration` describes the format.")
 }
 
 /// The user's file, then the system's. The working directory is never searched.

@@ -66,8 +66,9 @@ impl Choices {
         let configurations = self.plugins.loading.configurations(scope)?;
         let flags = Self { sources: self.plugins.loading.sources(&configurations), ..self.clone() };
         configurations.iter().try_fold(flags, |choices, file| {
-            check_repeats(&file.origin, &file.options)?;
-            choices.with_defaults(&file.origin, &file.options)
+            let options = file.options(&parser())?;
+            check_repeats(&file.origin, &options)?;
+            choices.with_defaults(&file.origin, &options)
         })
     }
 

@@ -66,6 +66,27 @@ fn variables_from_all_sources_add_up() {
 }
 
 #[test]
+fn numbers_and_dates_arrive_as_they_were_written() {
+    let rig = Rig::platform();
+    let options = "python = 3.10\nrdzv-id = 2024_01_05\nmaster-port = 29_600";
+    let env = "VERSION = 3.10\nRATE = 1e-4\nMASK = 0xFF\nDAY = 2024-01-05\nONE = ['a']";
+    rig.write(USER, format!("[options]\n{options}\n[options.env]\n{env}"));
+    let worker = &workers(plan(&rig, &["train.py"]))[0];
+    assert_eq!(worker["argv"][0], "3.10");
+    for (name, value) in [
+        ("VERSION", "3.10"),
+        ("RATE", "1e-4"),
+        ("MASK", "0xFF"),
+        ("DAY", "2024-01-05"),
+        ("ONE", "a"),
+        ("TORCHELASTIC_RUN_ID", "2024_01_05"),
+        ("MASTER_PORT", "29600"),
+    ] {
+        assert_eq!(worker["env"][name], value);
+    }
+}
+
+#[test]
 fn a_file_can_choose_the_devices() {
     let rig = Rig::platform();
     rig.write("node.json", support::snapshot(json!({}), 4).to_string());
@@ -118,6 +139,13 @@ fn a_mistake_is_refused_with_its_file() {
         ("options.nodes = 2", "there is no option `nodes`"),
         ("options.timeout = 'soon'", "'soon'"),
         ("options.timeout = ['1m', '2m']", "one value"),
+        ("options.env.HCA = ['a', 'b']", "`env.HCA` is a list"),
+        ("options.env.HCA = []", "`env.HCA` is a list"),
+        ("options.set.a.b = [1, 2]", "`set.a.b` is a list"),
+        ("options.env.'A=B' = 'c'", "has `=` in it"),
+        ("options.log-dir = false", "`log-dir` takes a value, not false"),
+        ("options.python.version = 3", "`python` takes no table"),
+        ("\r\r[option]", "line 3: unknown field `option`"),
         ("options.plugin = 'plugin.wasm'", "there is no option `plugin`"),
         ("[[plugin]]\npath = 'plugin.wasm'\ngrant = ['replace']", "no `sha256`"),
         ("[[plugin]]\npath = 'plugin.wasm'\nsha256 = 'abc'", "64 hexadecimal digits"),
@@ -142,6 +170,8 @@ fn a_file_is_read_as_editors_save_it() {
         rig.write(USER, bytes);
         assert_eq!(workers(plan(&rig, &[])).len(), 2);
     }
+    rig.write(USER, "# Three.\r[options]\rnproc-per-node = 3\r");
+    assert_eq!(workers(plan(&rig, &[])).len(), 3);
 }
 
 #[test]
