@@ -150,3 +150,22 @@ fn secrets_are_masked_in_every_form_of_the_plan() {
         assert!(shown.contains("--token=***") && !shown.contains("hunter"), "{shown}");
     }
 }
+
+#[test]
+fn a_filter_that_matches_no_rank_is_warned_of() {
+    let start = |action, filters: &[&str]| {
+        let mut command = support::muster(&[action, "-n", "2"]);
+        support::finish(command.args(filters).arg("true")).exited(0)
+    };
+    for action in ["plan", "run"] {
+        start(action, &["--ranks-filter=2,8-15"])
+            .said(&["warning: --ranks-filter matches no rank", "the job's highest is 1"]);
+        start(action, &["--local-ranks-filter=2"]).said(&["warning: --local-ranks-filter matches"]);
+        start(action, &["--ranks-filter=0", "--local-ranks-filter=1"]).said(&["no rank in common"]);
+        for filter in ["--ranks-filter=1-9", "--ranks-filter=", "--local-ranks-filter=9,0"] {
+            assert!(!start(action, &[filter]).stderr.contains("warning"), "{filter}");
+        }
+    }
+    let elsewhere = ["--nnodes=2", "--node-rank=0", "--master-addr=a", "--ranks-filter=3"];
+    assert_eq!(start("plan", &elsewhere).stderr, "");
+}

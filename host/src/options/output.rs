@@ -42,6 +42,26 @@ impl OutputOptions {
         let passes = |filter: &Option<Ranks>, rank| filter.as_ref().is_none_or(|f| f.admits(rank));
         passes(&self.ranks_filter, rank) && passes(&self.local_ranks_filter, local_rank)
     }
+
+    /// A warning for each filter that hides all of the job's ranks, or all of this node's.
+    pub fn filter_warnings(&self, world_size: u32, local_world_size: u32) -> Vec<String> {
+        let warning = |flag: &str, filter: &Option<Ranks>, count: u32, whose: &str| {
+            let lowest = filter.as_ref()?.0.iter().map(|range| *range.start()).min()?;
+            (lowest >= count).then(|| {
+                let highest = count.saturating_sub(1);
+                format!(
+                    "--{flag} matches no rank, so it hides all output: it starts at {lowest}, and \
+                     {whose} is {highest}. Ranks count from 0."
+                )
+            })
+        };
+        let (global, local) = (&self.ranks_filter, &self.local_ranks_filter);
+        let warnings = [
+            warning("ranks-filter", global, world_size, "the job's highest"),
+            warning("local-ranks-filter", local, local_world_size, "this node's highest"),
+        ];
+        warnings.into_iter().flatten().collect()
+    }
 }
 
 /// Empty text, as from an unset shell variable, admits every rank.

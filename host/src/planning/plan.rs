@@ -57,8 +57,10 @@ impl Job<'_> {
         self.check_env_flags()?;
         let bindings = binding::bind(self, roster.first_rank)?;
         let layout = self.layout(roster, &bindings, site, attempt);
+        let filter_warnings = self.filter_warnings(&layout);
         let mut launch = self.framework.plan(&self.planner.node, &self.request, layout)?;
         launch.effects.warnings.extend(binding::warnings(self, &bindings));
+        launch.effects.warnings.extend(filter_warnings);
 
         let by_muster = [
             EnvChange::set("MUSTER_WORLD_SIZE", roster.world_size, "the workers of the whole job"),
@@ -111,6 +113,19 @@ impl Job<'_> {
             imbalance: roster.imbalance.clone(),
             scratch_directory: site.scratch_directory.clone(),
         }
+    }
+
+    fn filter_warnings(&self, layout: &Layout) -> Vec<String> {
+        let output = &self.choices.output;
+        let mut warnings = output.filter_warnings(layout.world_size, layout.local_world_size);
+        // On one node a worker's two ranks are equal. Other nodes' local ranks are not known here.
+        let shows_any = || (0..layout.world_size).any(|rank| output.shows(rank, rank));
+        if warnings.is_empty() && layout.node_count == 1 && !shows_any() {
+            let warning = "--ranks-filter and --local-ranks-filter have no rank in common, so \
+                they hide all output. Leave one out.";
+            warnings.push(warning.into());
+        }
+        warnings
     }
 
     fn worker(
