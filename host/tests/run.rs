@@ -4,7 +4,10 @@ mod support;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use support::{finish, muster};
 
 #[test]
@@ -144,8 +147,18 @@ fn a_metric_is_read_whole_anywhere_in_a_long_line_or_not_at_all() {
     let run = |padding: usize| {
         let script = format!("print('loss 7'); print('y' * {padding} + ' loss 123456')");
         let flags = ["run", "--metric", r"l=loss (\S+)", "python3", "-c", &script];
-        finish(muster(&flags).stdout(std::process::Stdio::null())).exited(0)
+        finish(muster(&flags).stdout(Stdio::null())).exited(0)
     };
     run(65_528).said(&["  l  123456"]);
     run((16 << 20) - 8).said(&["  l  7\n", "rank 0 wrote a line of over 16 MiB"]);
+}
+
+#[test]
+fn a_limit_on_memory_is_blamed_on_the_limit_and_not_on_a_plugin() {
+    let mut limited = muster(&["run", "true"]);
+    let limit = Rlimit { current: Some(256 << 20), maximum: Some(256 << 20) };
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe { limited.pre_exec(move || Ok(setrlimit(Resource::As, limit)?)) };
+    let run = finish(&mut limited).exited(125).said(&["Raise `ulimit -v`, which is 256 MiB"]);
+    assert!(!run.stderr.contains("authors"), "{}", run.stderr);
 }

@@ -27,7 +27,7 @@ pub use permit::{Denial, Permit, expand_path};
 
 use crate::contract::{Detection, Launch, Layout, Preferences, Request, Topology};
 use crate::refusal::Refusal;
-use crate::sandbox::{self, Call, Code};
+use crate::sandbox::{self, Call, Code, Trap};
 use crate::secrets::Secrets;
 use crate::surroundings::Surroundings;
 use trust::Trust;
@@ -153,6 +153,7 @@ impl Plugin {
         let Manifest { kind, version, .. } = &*self.manifest;
         let remedy = match &misconduct {
             Misconduct::Denied(Denial::Ungranted { grant, .. }) => self.how_to_grant(grant),
+            Misconduct::Trapped(Trap::Starved(shortage)) => shortage.remedy(),
             _ => format!(
                 "Report this to the authors of version {version}, or choose another --{kind}."
             ),

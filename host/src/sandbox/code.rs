@@ -12,7 +12,7 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 
 use super::cache::Entry;
-use super::{Trap, engine};
+use super::{Shortage, Trap, engine};
 use crate::limits;
 
 /// The compiler takes no fuel, so a file made to keep it busy is given up on.
@@ -129,13 +129,14 @@ impl Portable {
         let (sender, receiver) = mpsc::channel();
         thread::Builder::new()
             .spawn(move || sender.send(engine.precompile_component(&component)))
-            .map_err(|error| Trap::Uncompilable(format!("no thread could start: {error}")))?;
+            .map_err(|error| Trap::Starved(Shortage::Threads(error)))?;
 
         let size = limits::describe(self.component.len());
         let mut progress = Progress::new(format!("compiling {} ({size})", self.label));
         let cause = loop {
             match receiver.recv_timeout(POLL) {
                 Ok(Ok(native)) => return Ok(native),
+                Ok(Err(error)) if Shortage::is_of_memory(&error) => return Err(error.into()),
                 Ok(Err(error)) => break error.root_cause().to_string(),
                 Err(RecvTimeoutError::Disconnected) => break "the compiler crashed".into(),
                 Err(RecvTimeoutError::Timeout) if progress.tick() > COMPILE_LIMIT => {

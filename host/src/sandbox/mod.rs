@@ -4,6 +4,7 @@ mod budget;
 mod cache;
 mod code;
 mod engine;
+mod shortage;
 mod stopwatch;
 mod v1;
 
@@ -18,6 +19,7 @@ use crate::limits;
 use crate::plugin::{Denial, Permit};
 use crate::refusal::Refusal;
 use budget::{Budget, Overrun};
+use shortage::Shortage;
 use stopwatch::Stopwatch;
 
 /// A plugin's answer or refusal, unless it came to grief.
@@ -42,6 +44,9 @@ pub enum Trap {
     Uncompilable(String),
     #[error("it could not be run: {0}")]
     Failed(String),
+    /// The node is at fault, not the plugin.
+    #[error("muster could not run it: {0}")]
+    Starved(Shortage),
 }
 
 impl From<wasmtime::Error> for Trap {
@@ -50,6 +55,7 @@ impl From<wasmtime::Error> for Trap {
             Some(wasmtime::Trap::OutOfFuel) => Self::Overrun(Overrun::Fuel),
             Some(wasmtime::Trap::StackOverflow) => Self::Overrun(Overrun::Stack),
             Some(trap) => Self::Crashed(trap.to_string()),
+            None if Shortage::is_of_memory(&error) => Self::Starved(Shortage::Memory),
             // wasmtime keeps the type of this error to itself.
             None if error.root_cause().to_string().contains("fuel allocated for hostcalls") => {
                 Self::Overrun(Overrun::Answer)

@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{Store, UpdateDeadline};
 
-use super::Trap;
 use super::budget::{Overrun, PROCESSOR_SECONDS};
+use super::{Shortage, Trap};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -35,7 +35,7 @@ impl Stopwatch {
             }
         };
         let thread = thread::Builder::new().spawn(tick);
-        thread.map_err(|error| Trap::Failed(format!("no thread could start: {error}")))?;
+        thread.map_err(|error| Trap::Starved(Shortage::Threads(error)))?;
         Ok(Self { _running: running })
     }
 }
