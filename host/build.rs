@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     let target = env::var("TARGET")?;
     println!("cargo::rustc-env=MUSTER_TARGET={target}");
     println!("cargo::rustc-env=MUSTER_CONTRACT={}", outline::CONTRACT);
-    let engine = engine::built_in(&target)?;
+    let engine = Engine::new(&engine::config(&target)?)?;
     let out = PathBuf::from(env::var_os("OUT_DIR").context("OUT_DIR is not set")?);
 
     let mut components = Vec::new();
@@ -58,7 +58,7 @@ fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<String> {
         fs::write(&draft, engine.precompile_component(&component)?)?;
         fs::rename(draft, out.join(&name))?;
     }
-    let code = format!(r#"executable!(concat!(env!("OUT_DIR"), "/{name}"))"#);
+    let code = format!(r#"include_bytes!(concat!(env!("OUT_DIR"), "/{name}"))"#);
     Ok(format!(
         "BuiltIn {{ manifest: {manifest:?}, digest: {digest:?}, contract: {contract:?}, code: {code} }}"
     ))

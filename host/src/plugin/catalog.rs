@@ -17,19 +17,6 @@ struct BuiltIn {
     code: &'static [u8],
 }
 
-#[repr(C, align(4096))]
-struct PageAligned<T>(T);
-
-/// Includes a file among the binary's code. Copying it there would cost a millisecond each start.
-macro_rules! executable {
-    ($path:expr) => {{
-        #[unsafe(link_section = ".text.plugins")]
-        static CODE: PageAligned<[u8; include_bytes!($path).len()]> =
-            PageAligned(*include_bytes!($path));
-        &CODE.0
-    }};
-}
-
 static BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
 /// A plugin that the operator asked for.
@@ -64,7 +51,7 @@ impl BuiltIn {
             journal: Rc::default(),
             has_built_in_namesake: false,
             trust: Rc::new(Trust::BuiltIn),
-            // SAFETY: the build script compiled these bytes, and they are among this binary's code.
+            // SAFETY: the build script compiled these bytes, and they are part of this binary.
             code: Rc::new(unsafe { Code::precompiled(self.code) }),
         })
     }

@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ptr::NonNull;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::thread;
@@ -23,7 +22,8 @@ const POLL: Duration = Duration::from_millis(100);
 
 const TARGET: &str = env!("MUSTER_TARGET");
 
-static BUILT_IN: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| engine::built_in(TARGET));
+static BUILT_IN: LazyLock<wasmtime::Result<Engine>> =
+    LazyLock::new(|| Engine::new(&engine::config(TARGET)?));
 /// Its code can be interrupted, for the stopwatch.
 static PORTABLE: LazyLock<wasmtime::Result<Engine>> =
     LazyLock::new(|| Engine::new(engine::config(TARGET)?.epoch_interruption(true)));
@@ -52,8 +52,7 @@ struct Portable {
 impl Code {
     /// # Safety
     ///
-    /// The bytes run as native code, so they must be what wasmtime compiled, unaltered, and lie
-    /// in executable memory.
+    /// The bytes run as native code, so they must be what wasmtime compiled, unaltered.
     pub unsafe fn precompiled(bytes: &'static [u8]) -> Self {
         Self { form: Form::Precompiled(bytes), component: OnceCell::new() }
     }
@@ -74,10 +73,8 @@ impl Code {
             return Ok(component);
         }
         let component = match &self.form {
-            // SAFETY: the constructor's caller vouched for the bytes, which never change or go.
-            Form::Precompiled(bytes) => unsafe {
-                Component::deserialize_raw(ready(&BUILT_IN)?, NonNull::from(*bytes))
-            },
+            // SAFETY: the constructor's caller vouched for the bytes.
+            Form::Precompiled(bytes) => unsafe { Component::deserialize(ready(&BUILT_IN)?, bytes) },
             Form::Portable(portable) => {
                 let native = portable.native()?;
                 // SAFETY: the bytes come straight from the compiler, or intact from a cache that

@@ -1,17 +1,10 @@
 //! The engine's settings. The build script shares this file, because precompiled code loads only
 //! into an engine like the one that made it.
 
-use std::sync::Arc;
-
-use wasmtime::{Config, CustomCodeMemory, Engine};
+use wasmtime::Config;
 
 /// What all of a plugin's memories and tables may take together.
 pub const MEMORY_BYTES: usize = 256 << 20;
-
-/// For the built-in plugins, which run where they lie in the binary.
-pub fn built_in(target: &str) -> wasmtime::Result<Engine> {
-    Engine::new(config(target)?.with_custom_code_memory(Some(Arc::new(AlreadyExecutable))))
-}
 
 pub fn config(target: &str) -> wasmtime::Result<Config> {
     let mut config = Config::new();
@@ -29,20 +22,4 @@ pub fn config(target: &str) -> wasmtime::Result<Config> {
     config.native_unwind_info(false);
     config.generate_address_map(false);
     Ok(config)
-}
-
-struct AlreadyExecutable;
-
-impl CustomCodeMemory for AlreadyExecutable {
-    fn required_alignment(&self) -> usize {
-        1
-    }
-
-    fn publish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
-        Ok(())
-    }
-
-    fn unpublish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
-        Ok(())
-    }
 }
