@@ -1,14 +1,17 @@
-//! Text that is not quite text.
+//! Lossless conversion between OS strings and UTF-8, and functions that prepare text for display.
 //!
-//! Arguments and variables are bytes, while plugins and JSON carry Unicode. Inside muster a byte
-//! that is not UTF-8 is held as a private-use character, and turned back at the edge.
+//! Arguments and variables are bytes, while plugins and JSON carry Unicode. Inside muster, each
+//! byte that is not UTF-8 is held as a private-use character. [`to_os`] turns those characters
+//! back into bytes when the text is passed to the operating system.
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
-/// Byte `b`, from 0x80, is held as this plus `b`.
+use encoding_rs::{Encoding, UTF_8};
+
+/// A stray byte `b`, which is 0x80 or more, is held as the character `ESCAPE_BASE + b`.
 const ESCAPE_BASE: u32 = 0x10_FF00;
 
 /// The byte that this character stands for, if it stands for one.
@@ -17,7 +20,7 @@ pub fn escaped_byte(character: char) -> Option<u8> {
     (!byte.is_ascii()).then_some(byte)
 }
 
-/// Loses nothing: [`to_os`] gives the same bytes back.
+/// Converts an OS string to UTF-8 without loss: [`to_os`] gives the same bytes back.
 pub fn from_os(raw: impl AsRef<OsStr>) -> String {
     let escape = |byte: &u8| char::from_u32(ESCAPE_BASE + u32::from(*byte));
     let mut text = String::new();
@@ -33,6 +36,7 @@ pub fn from_os(raw: impl AsRef<OsStr>) -> String {
     text
 }
 
+/// The inverse of [`from_os`].
 pub fn to_os(text: &str) -> OsString {
     let mut bytes = Vec::with_capacity(text.len());
     for character in text.chars() {
@@ -48,43 +52,42 @@ pub fn to_path(text: &str) -> PathBuf {
     to_os(text).into()
 }
 
-/// A file's text, as editors save it: UTF-8, or UTF-16 with a byte-order mark.
+/// Decodes a file's bytes as UTF-8, or as UTF-16 if a byte-order mark says so.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "its UTF-16 text is damaged".into())
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest)
-            .map(String::from)
-            .map_err(|error| format!("it is not UTF-8 text, from byte {}", error.valid_up_to())),
+    let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let bytes = &bytes[mark_length..];
+    match encoding.decode_without_bom_handling_and_without_replacement(bytes) {
+        Some(text) => Ok(text.into_owned()),
+        None if encoding == UTF_8 => {
+            Err(format!("it is not UTF-8 text, from byte {}", Encoding::utf8_valid_up_to(bytes)))
+        }
+        None => Err("its UTF-16 text is damaged".into()),
     }
 }
 
-/// One line that cannot steer a terminal.
+/// Escapes control characters, bidirectional overrides and stray bytes, so that the text prints
+/// as one line and cannot move a terminal's cursor or change its state.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |character: char| {
+    let needs_escape = |character: char| {
         character.is_control()
             || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
     };
-    if !text.chars().any(|character| steers(character) || escaped_byte(character).is_some()) {
+    if !text.chars().any(|character| needs_escape(character) || escaped_byte(character).is_some()) {
         return text.into();
     }
     let mut safe = String::new();
     for character in text.chars() {
         match escaped_byte(character) {
             Some(byte) => safe.push_str(&format!("\\x{byte:02x}")),
-            None if steers(character) => safe.extend(character.escape_default()),
+            None if needs_escape(character) => safe.extend(character.escape_default()),
             None => safe.push(character),
         }
     }
     safe.into()
 }
 
-/// At most `width` characters, with the middle left out: the ends tell the most.
+/// Shortens the text to `width` characters. The middle is left out, because the start and the end
+/// of a path or a message identify it best.
 pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     let length = text.chars().count();
     if length <= width {
@@ -94,13 +97,13 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     text.chars().take(head).chain(['…']).chain(text.chars().skip(length - tail)).collect()
 }
 
-/// "1 node", "2 nodes".
+/// The count with its noun in the singular or the plural: "1 node", "2 nodes".
 pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Words as a person would type them into a shell. For display only.
+/// Joins the words as a person would type them into a shell. The result is for display only.
 pub fn quoted(words: &[String]) -> String {
     let plain = |character: char| character.is_alphanumeric() || "_-+=.,:/@%".contains(character);
     let quote = |word: &String| match !word.is_empty() && word.chars().all(plain) {
