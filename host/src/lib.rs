@@ -7,6 +7,7 @@ mod cli;
 mod configuration;
 mod conformance;
 mod contract;
+mod home;
 mod kit;
 mod launch;
 mod limits;

@@ -13,6 +13,7 @@ pub use document::Document;
 pub use loading::{Loading, Scope};
 
 use crate::contract::Pairs;
+use crate::home;
 use crate::plugin::Source;
 use crate::refusal::Refusal;
 use crate::surroundings::read_text;
@@ -57,10 +58,7 @@ impl Configuration {
         let document = Document::parse(&text).map_err(|cause| malformed(&origin, cause))?;
         let directory = path.parent().unwrap_or(path);
         let plugins = document.plugin.iter().map(|entry| Source {
-            path: match (entry.path.strip_prefix("~"), variable_path("HOME")) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => directory.join(&entry.path),
-            },
+            path: directory.join(home::expand(&entry.path)),
             pin: entry.pin(),
             origin: origin.clone(),
         });

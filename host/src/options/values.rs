@@ -1,11 +1,10 @@
 //! Parsers for the values that options take.
 
-use std::env;
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use crate::contract::is_host_name;
-use crate::text;
+use crate::{home, text};
 
 /// `90`, `90s`, `5m`, `1.5h` or `250ms`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -60,12 +59,7 @@ pub fn host(text: &str) -> Result<String, &'static str> {
 
 /// Absolute, because a platform may give the workers another working directory.
 pub fn path(text: &str) -> Result<PathBuf, String> {
-    // No shell expands `~` in a configuration file, or after `--flag=`.
-    let path = match (text::to_path(text).strip_prefix("~"), env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => text::to_path(text),
-    };
-    path::absolute(path).map_err(|error| error.to_string())
+    path::absolute(home::expand(&text::to_path(text))).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]
