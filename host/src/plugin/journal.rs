@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use super::Denial;
 use super::validate::Fault;
-use crate::sandbox::{Trap, Usage};
+use crate::sandbox::{Failure, Trap, Usage};
 
 /// A fault of the plugin's own, as opposed to a refusal of its input.
 #[derive(Debug, thiserror::Error)]
@@ -12,7 +12,7 @@ pub enum Misconduct {
     #[error(transparent)]
     Denied(Denial),
     #[error(transparent)]
-    Trapped(Trap),
+    Trapped(#[from] Trap),
     #[error(transparent)]
     Invalid(Fault),
     #[error("{0}")]
@@ -26,11 +26,11 @@ impl From<String> for Misconduct {
     }
 }
 
-impl From<Trap> for Misconduct {
-    fn from(trap: Trap) -> Self {
-        match trap {
-            Trap::Denied(denial) => Self::Denied(denial),
-            other => Self::Trapped(other),
+impl From<Failure<Denial>> for Misconduct {
+    fn from(failure: Failure<Denial>) -> Self {
+        match failure {
+            Failure::Denied(denial) => Self::Denied(denial),
+            Failure::Trapped(trap) => Self::Trapped(trap),
         }
     }
 }

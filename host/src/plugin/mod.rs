@@ -137,9 +137,9 @@ impl Plugin {
         Ok(request)
     }
 
-    fn accept<T: Check>(&self, permit: &Permit, call: Call<T>) -> Result<T, Refusal> {
+    fn accept<T: Check>(&self, permit: &Permit, call: Call<T, Denial>) -> Result<T, Refusal> {
         self.journal.note_call(call.usage);
-        let answer = call.reply.map_err(|trap| self.blame(trap))?;
+        let answer = call.reply.map_err(|failure| self.blame(failure))?;
         let checked = match &answer {
             Ok(answer) => answer.check(permit),
             Err(refusal) => refusal.files.check(permit),

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::trust::{self, OPERATOR_OPTIONS, Trust};
 use super::{Grant, Manifest, Permission};
 use crate::contract::Pairs;
+use crate::sandbox::View;
 use crate::surroundings::{Lookup, Surroundings};
 use crate::wildcard;
 
@@ -45,6 +46,54 @@ enum Access {
     Write,
 }
 
+impl View for Permit {
+    type Denial = Denial;
+
+    fn plugin_name(&self) -> &str {
+        &self.manifest.name
+    }
+
+    fn node(&self) -> &dyn Surroundings {
+        &*self.node
+    }
+
+    fn variable(&self, name: &str) -> Result<Option<String>, Denial> {
+        self.check_read_variable(name)?;
+        Ok(self.node.variable(name))
+    }
+
+    fn variables(&self, pattern: &str) -> Result<Pairs, Denial> {
+        // Only a star in the manifest matches a star in the request, so the request is no wider.
+        self.check_read_variable(pattern)?;
+        let mut variables = self.node.variables(pattern);
+        variables.retain(|(name, _)| name != TOKEN);
+        Ok(variables)
+    }
+
+    fn read_file(&self, path: &str) -> Result<Lookup<String>, Denial> {
+        self.read(path, |node| node.read_file(path))
+    }
+
+    fn list_directory(&self, path: &str) -> Result<Lookup<Vec<String>>, Denial> {
+        self.read(path, |node| node.list_directory(path))
+    }
+
+    fn metadata(&self, key: &str) -> Result<Lookup<String>, Denial> {
+        let plain = |name: &str| {
+            name.starts_with(char::is_alphanumeric)
+                && name
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+        };
+        let open = key.strip_prefix(OPEN_METADATA).is_some_and(plain);
+        let declared = wildcard::matches_any(&self.manifest.reads.metadata, key);
+        let action = || format!("read the metadata key {key}");
+        decide(!open, declared, "reads.metadata", action)?;
+        self.require(&[Permission::ReadMetadata], action)?;
+        Ok(self.node.metadata(key))
+    }
+}
+
 impl Permit {
     pub(super) fn new(
         manifest: Rc<Manifest>,
@@ -59,42 +108,12 @@ impl Permit {
         self
     }
 
-    pub fn plugin_name(&self) -> &str {
-        &self.manifest.name
-    }
-
-    /// For the facts that every plugin may know: the host name, CPUs and devices.
-    pub fn node(&self) -> &dyn Surroundings {
-        &*self.node
-    }
-
-    pub fn variable(&self, name: &str) -> Result<Option<String>, Denial> {
-        self.check_read_variable(name)?;
-        Ok(self.node.variable(name))
-    }
-
-    pub fn variables(&self, pattern: &str) -> Result<Pairs, Denial> {
-        // Only a star in the manifest matches a star in the request, so the request is no wider.
-        self.check_read_variable(pattern)?;
-        let mut variables = self.node.variables(pattern);
-        variables.retain(|(name, _)| name != TOKEN);
-        Ok(variables)
-    }
-
     fn check_read_variable(&self, name: &str) -> Result<(), Denial> {
         let patterns = &self.manifest.reads.variables;
         let action = || format!("read the variable {name}");
         decide(name == TOKEN, wildcard::matches_any(patterns, name), "reads.variables", action)?;
         let is_exact = !name.contains('*') && patterns.iter().any(|pattern| pattern == name);
         self.require(trust::to_read_variable(name, is_exact), action)
-    }
-
-    pub fn read_file(&self, path: &str) -> Result<Lookup<String>, Denial> {
-        self.read(path, |node| node.read_file(path))
-    }
-
-    pub fn list_directory(&self, path: &str) -> Result<Lookup<Vec<String>>, Denial> {
-        self.read(path, |node| node.list_directory(path))
     }
 
     fn read<T>(
@@ -108,21 +127,6 @@ impl Permit {
         }
         self.check_path(path, Access::Read)?;
         Ok(ask(self.node()))
-    }
-
-    pub fn metadata(&self, key: &str) -> Result<Lookup<String>, Denial> {
-        let plain = |name: &str| {
-            name.starts_with(char::is_alphanumeric)
-                && name
-                    .chars()
-                    .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
-        };
-        let open = key.strip_prefix(OPEN_METADATA).is_some_and(plain);
-        let declared = wildcard::matches_any(&self.manifest.reads.metadata, key);
-        let action = || format!("read the metadata key {key}");
-        decide(!open, declared, "reads.metadata", action)?;
-        self.require(&[Permission::ReadMetadata], action)?;
-        Ok(self.node.metadata(key))
     }
 
     pub fn check_set_variable(&self, name: &str, value: &str) -> Result<(), Denial> {

@@ -7,6 +7,7 @@ mod engine;
 mod shortage;
 mod stopwatch;
 mod v1;
+mod view;
 
 use wasmtime::component::Component;
 use wasmtime::{Engine, Store};
@@ -14,28 +15,31 @@ use wasmtime::{Engine, Store};
 pub use budget::Usage;
 pub use code::Code;
 pub use v1::{detect, plan, prefer};
+pub use view::View;
 
 use crate::limits;
-use crate::plugin::{Denial, Permit};
 use crate::refusal::Refusal;
 use budget::{Budget, Overrun};
 use shortage::Shortage;
 use stopwatch::Stopwatch;
 
-/// A plugin's answer or refusal, unless it came to grief.
-pub type Reply<T> = Result<Result<T, Refusal>, Trap>;
-
-/// What came of one call, and what it cost.
-pub struct Call<T> {
-    pub reply: Reply<T>,
+/// What came of one call, and what it cost. `D` is the [`View`]'s reason for a denial.
+pub struct Call<T, D> {
+    /// The plugin's answer or refusal, if it got as far as either.
+    pub reply: Result<Result<T, Refusal>, Failure<D>>,
     pub usage: Usage,
 }
 
 /// Why a call ended without an answer.
+pub enum Failure<D> {
+    /// The plugin asked a question that its view does not allow.
+    Denied(D),
+    Trapped(Trap),
+}
+
+/// Why a plugin's code could not be run to its end.
 #[derive(Debug, thiserror::Error)]
 pub enum Trap {
-    #[error(transparent)]
-    Denied(Denial),
     #[error(transparent)]
     Overrun(Overrun),
     #[error("it crashed ({0})")]
@@ -60,49 +64,53 @@ impl From<wasmtime::Error> for Trap {
             None if error.root_cause().to_string().contains("fuel allocated for hostcalls") => {
                 Self::Overrun(Overrun::Answer)
             }
-            None => (error.downcast().map(Self::Denied))
-                .or_else(|error| error.downcast().map(Self::Overrun))
-                .unwrap_or_else(|error| Self::Failed(error.root_cause().to_string())),
+            None => match error.downcast() {
+                Ok(overrun) => Self::Overrun(overrun),
+                Err(error) => Self::Failed(error.root_cause().to_string()),
+            },
         }
     }
 }
 
 /// The host's side of one call.
-struct Session {
-    permit: Permit,
+struct Session<V> {
+    view: V,
     budget: Budget,
     /// The SDKs log a panic or an exception just before the crash.
     last_logged: Option<String>,
 }
 
 /// Makes one call in a store of its own.
-fn call<T>(
+fn call<T, V: View>(
     code: &Code,
-    permit: &Permit,
-    enter: impl FnOnce(&mut Store<Session>, &Component) -> wasmtime::Result<Result<T, Refusal>>,
-) -> Call<T> {
+    view: &V,
+    enter: impl FnOnce(&mut Store<Session<V>>, &Component) -> wasmtime::Result<Result<T, Refusal>>,
+) -> Call<T, V::Denial> {
     let prepared = code.load().and_then(|component| {
-        let mut store = fresh_store(component.engine(), permit)?;
+        let mut store = fresh_store(component.engine(), view)?;
         // It takes a thread, which the built-in plugins give no reason to start.
         let stopwatch = (!code.is_built_in()).then(|| Stopwatch::start(&mut store)).transpose()?;
         Ok((component, store, stopwatch))
     });
     let (component, mut store, _stopwatch) = match prepared {
         Ok(prepared) => prepared,
-        Err(trap) => return Call { reply: Err(trap), usage: Usage::default() },
+        Err(trap) => return Call { reply: Err(Failure::Trapped(trap)), usage: Usage::default() },
     };
     let reply = enter(&mut store, component).map_err(|error| {
-        match (Trap::from(error), &store.data().last_logged) {
-            (Trap::Crashed(how), Some(line)) => Trap::Crashed(format!("{how}, after: {line}")),
-            (trap, _) => trap,
+        match (error.downcast().map_err(Trap::from), &store.data().last_logged) {
+            (Ok(denial), _) => Failure::Denied(denial),
+            (Err(Trap::Crashed(how)), Some(line)) => {
+                Failure::Trapped(Trap::Crashed(format!("{how}, after: {line}")))
+            }
+            (Err(trap), _) => Failure::Trapped(trap),
         }
     });
     let fuel = Usage::LIMIT.fuel - store.get_fuel().unwrap_or_default();
     Call { reply, usage: Usage { fuel, memory: store.data().budget.memory() } }
 }
 
-fn fresh_store(engine: &Engine, permit: &Permit) -> Result<Store<Session>, Trap> {
-    let session = Session { permit: permit.clone(), budget: Budget::default(), last_logged: None };
+fn fresh_store<V: View>(engine: &Engine, view: &V) -> Result<Store<Session<V>>, Trap> {
+    let session = Session { view: view.clone(), budget: Budget::default(), last_logged: None };
     let mut store = Store::new(engine, session);
     store.limiter(|session| &mut session.budget);
     store.set_fuel(Usage::LIMIT.fuel)?;

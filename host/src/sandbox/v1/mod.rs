@@ -6,9 +6,8 @@ mod questions;
 use wasmtime::Engine;
 use wasmtime::component::{HasSelf, Linker};
 
-use super::{Call, Code, Session, call};
+use super::{Call, Code, Session, View, call};
 use crate::contract::{Detection, Launch, Layout, Preferences, Request, Topology};
-use crate::plugin::Permit;
 use convert::Convert;
 
 mod platform {
@@ -36,35 +35,40 @@ mod wit {
 }
 
 /// The questions about the node are all that a plugin can import.
-fn linker(engine: &Engine) -> wasmtime::Result<Linker<Session>> {
+fn linker<V: View>(engine: &Engine) -> wasmtime::Result<Linker<Session<V>>> {
     let mut linker = Linker::new(engine);
     wit::surroundings::add_to_linker::<_, HasSelf<_>>(&mut linker, |session| session)?;
     Ok(linker)
 }
 
-pub fn detect(code: &Code, permit: &Permit, request: Request) -> Call<Detection> {
-    call(code, permit, |store, component| {
+pub fn detect<V: View>(code: &Code, view: &V, request: Request) -> Call<Detection, V::Denial> {
+    call(code, view, |store, component| {
         let linker = linker(component.engine())?;
         let plugin = platform::Platform::instantiate(&mut *store, component, &linker)?;
         Ok(plugin.call_detect(store, &request.convert())?.convert())
     })
 }
 
-pub fn prefer(
+pub fn prefer<V: View>(
     code: &Code,
-    permit: &Permit,
+    view: &V,
     request: Request,
     topology: Topology,
-) -> Call<Preferences> {
-    call(code, permit, |store, component| {
+) -> Call<Preferences, V::Denial> {
+    call(code, view, |store, component| {
         let linker = linker(component.engine())?;
         let plugin = framework::Framework::instantiate(&mut *store, component, &linker)?;
         Ok(plugin.call_prefer(store, &request.convert(), &topology.convert())?.convert())
     })
 }
 
-pub fn plan(code: &Code, permit: &Permit, request: Request, layout: Layout) -> Call<Launch> {
-    call(code, permit, |store, component| {
+pub fn plan<V: View>(
+    code: &Code,
+    view: &V,
+    request: Request,
+    layout: Layout,
+) -> Call<Launch, V::Denial> {
+    call(code, view, |store, component| {
         let linker = linker(component.engine())?;
         let plugin = framework::Framework::instantiate(&mut *store, component, &linker)?;
         Ok(plugin.call_plan(store, &request.convert(), &layout.convert())?.convert())

@@ -1,67 +1,67 @@
-//! Answers a plugin's questions, as far as its permit and budget go.
+//! Answers a plugin's questions, as far as its view and budget go.
 
 use muster_runtime::devices::{Device, DeviceKind, Devices};
 use wasmtime::Result;
 
-use super::{Session, wit};
+use super::{Session, View, wit};
 use crate::contract::Pairs;
 use crate::sandbox::budget::Question;
 use crate::surroundings::Lookup;
 
-impl wit::surroundings::Host for Session {
+impl<V: View> wit::surroundings::Host for Session<V> {
     fn variable(&mut self, name: String) -> Result<Option<String>> {
         self.budget.ask(Question::Fact, &name)?;
-        let value = self.permit.variable(&name)?;
+        let value = self.view.variable(&name)?;
         self.budget.receive(&value)?;
         Ok(value)
     }
 
     fn variables(&mut self, pattern: String) -> Result<Pairs> {
         self.budget.ask(Question::Search, &pattern)?;
-        let pairs = self.permit.variables(&pattern)?;
+        let pairs = self.view.variables(&pattern)?;
         self.budget.receive(pairs.iter().flat_map(|(name, value)| [name, value]))?;
         Ok(pairs)
     }
 
     fn read_file(&mut self, path: String) -> Result<Lookup<String>> {
         self.budget.ask(Question::Path, &path)?;
-        let text = self.permit.read_file(&path)?;
+        let text = self.view.read_file(&path)?;
         self.budget.receive(text.iter().flatten())?;
         Ok(text)
     }
 
     fn list_directory(&mut self, path: String) -> Result<Lookup<Vec<String>>> {
         self.budget.ask(Question::Path, &path)?;
-        let names = self.permit.list_directory(&path)?;
+        let names = self.view.list_directory(&path)?;
         self.budget.receive(names.iter().flatten().flatten())?;
         Ok(names)
     }
 
     fn metadata(&mut self, key: String) -> Result<Lookup<String>> {
         self.budget.ask(Question::Metadata, &key)?;
-        let value = self.permit.metadata(&key)?;
+        let value = self.view.metadata(&key)?;
         self.budget.receive(value.iter().flatten())?;
         Ok(value)
     }
 
     fn hostname(&mut self) -> Result<String> {
         self.budget.ask(Question::Fact, "")?;
-        Ok(self.permit.node().hostname())
+        Ok(self.view.node().hostname())
     }
 
     fn cpu_count(&mut self) -> Result<u32> {
         self.budget.ask(Question::Fact, "")?;
-        Ok(self.permit.node().cpu_count())
+        Ok(self.view.node().cpu_count())
     }
 
     fn list_devices(&mut self) -> Result<Result<wit::Devices, String>> {
         self.budget.ask(Question::Search, "")?;
-        Ok(self.permit.node().devices().map(describe))
+        Ok(self.view.node().devices().map(describe))
     }
 
     fn log(&mut self, message: String) -> Result<()> {
         self.budget.log(&message)?;
-        tracing::debug!("{}: {message}", self.permit.plugin_name());
+        tracing::debug!("{}: {message}", self.view.plugin_name());
         self.last_logged = Some(message);
         Ok(())
     }
