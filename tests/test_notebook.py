@@ -47,7 +47,8 @@ def test_the_example_trains_fails_and_trains_again(muster):
         fingerprints.append(weights["the notebook"])
     assert fingerprints[0] != fingerprints[1]
 
-    _, error = cells["fail"]
+    text, error = cells["fail"]
+    assert (text + error).count("return self.layers(inputs)") == 1, text
     assert error.startswith("JobError: rank 1 on ")
     for words in ("Traceback", "return self.layers(inputs)", "shapes cannot be multiplied"):
         assert words in error

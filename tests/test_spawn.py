@@ -89,6 +89,64 @@ def test_a_failure_is_raised_with_its_rank_and_cause(muster, method):
     assert functions_in(raised["traceback"]) == ["work", "load_batch"]
 
 
+@both_methods
+@pytest.mark.parametrize(
+    ("call", "times"),
+    [
+        ("fail, nprocs=2", 1),
+        ("fail, nprocs=2, max_restarts=1", 2),
+        ("fail, framework='none', nprocs=1", 1),
+    ],
+)
+def test_each_attempts_traceback_is_shown_once(muster, method, call, times):
+    source = f"""
+        import muster
+
+        def fail():
+            return 1 / 0
+
+        if __name__ == "__main__":
+            try:
+                muster.spawn({call}, start_method=sys.argv[1])
+            except muster.JobError as error:
+                print(error, file=sys.stderr)
+    """
+    assert python(muster, source, method).stderr.count("return 1 / 0") == times
+
+
+def test_no_exception_goes_unseen(muster):
+    source = """
+        import atexit, glob, signal, muster
+
+        def differ():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            muster.barrier()
+            raise [KeyError, OSError][muster.rank()]("no")
+
+        def linger():
+            atexit.register(lambda: os.kill(caller, signal.SIGINT) or time.sleep(1000))
+            return 1 / 0
+
+        caller = os.getpid()
+        for work, options in [
+            (differ, {"nprocs": 2}),
+            (linger, {}),
+            (lambda: [][0], {"log_dir": "logs"}),
+        ]:
+            try:
+                muster.spawn(work, start_method="fork", **options)
+            except (muster.JobError, KeyboardInterrupt) as error:
+                report(said=str(error))
+        report(log=open(*glob.glob("logs/*/attempt_0/0/stderr.log")).read())
+    """
+    job = python(muster, source)
+    differed, _, _, logged = job.results
+    for words in ("KeyError: 'no'", "OSError: no", " also raised "):
+        assert differed["said"].count(words) == 1
+    assert job.stderr.count("return 1 / 0") == 1
+    assert "IndexError" in logged["log"]
+
+
 def functions_in(traceback):
     return [line.rpartition(" in ")[2] for line in traceback.splitlines() if 'File "' in line]
 

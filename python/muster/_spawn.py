@@ -13,7 +13,7 @@ from typing import Any, Callable, Literal, Mapping, TypeVar, cast
 from . import _launcher, _options, _storage
 from ._errors import JobError
 from ._fork import hazards, seeds
-from ._task import Folder, Task
+from ._task import Folder, Raised, Task
 
 T = TypeVar("T")
 
@@ -73,12 +73,20 @@ def spawn(
         flags = _options.as_flags(options)
         # The workers plant it themselves, so unlike --seed it holds under both start methods.
         flags += [] if seed is None else [f"--env={seeds.VARIABLE}={seed:d}"]
+        flags += [f"--caller-errors={folder.path}"]
         method = start_method or _default_method([*flags, folder.script])
         if method == "fork":
             _prepare_to_fork(flags)
-        with folder.holding(task, is_inherited=method == "fork"):
-            ending = _launcher.run([*flags, folder.script], method)
-        return cast(T, _conclude(ending, options["report"], folder))
+        # The caller shows a traceback, so a worker prints it only where log files want it too.
+        keeps_logs = options.get("log_dir") not in (None, os.devnull)
+        try:
+            with folder.holding(task, is_inherited=method == "fork", prints_errors=keeps_logs):
+                ending = _launcher.run([*flags, folder.script], method)
+            return cast(T, _conclude(ending, options["report"], folder))
+        except (JobError, KeyboardInterrupt) as error:
+            if not keeps_logs and getattr(error, "rank", None) is None:
+                _print_unclaimed(folder)
+            raise
 
 
 def _default_method(arguments: list[str]) -> str:
@@ -118,7 +126,18 @@ def _conclude(ending: _launcher.Ending, report_path: str, folder: Folder) -> Any
     failure = last.get("failure") if report["ending"] == "failed" else None
     if failure is None:
         raise JobError(report["cause"] or "the job was stopped", ending.status)
-    raise _blame(failure, folder.read_traceback(last["attempt"], failure["rank"]), ending.status)
+    errors = folder.read_errors()
+    raised = {rank: it for (attempt, rank), it in errors.items() if attempt == last["attempt"]}
+    raise _blame(failure, raised, ending.status)
+
+
+def _print_unclaimed(folder: Folder) -> None:
+    """Shows the exceptions of a job that blames no rank, as when one raised and never exited."""
+    errors = folder.read_errors()
+    latest = max((attempt for attempt, _ in errors), default=0)
+    ranks = {it.traceback: rank for (attempt, rank), it in errors.items() if attempt == latest}
+    for traceback, rank in ranks.items():
+        print(f"rank {rank} had raised:\n{traceback}", end="", file=sys.stderr)
 
 
 def _read_report(path: str, status: int) -> dict[str, Any] | None:
@@ -131,8 +150,9 @@ def _read_report(path: str, status: int) -> dict[str, Any] | None:
     return report if report["status"] == status else None
 
 
-def _blame(failure: dict[str, Any], recorded: str | None, status: int) -> JobError:
-    traceback = recorded or "\n".join(failure["lines"])
+def _blame(failure: dict[str, Any], raised: dict[int, Raised], status: int) -> JobError:
+    recorded = raised.get(failure["rank"])
+    traceback = recorded.traceback if recorded else "\n".join(failure["lines"])
     if failure["out_of_memory"]:
         how = "ran out of the host's memory"
     elif failure["signal"]:
@@ -142,4 +162,10 @@ def _blame(failure: dict[str, Any], recorded: str | None, status: int) -> JobErr
     message = f"rank {failure['rank']} on {failure['host']} {how}"
     detail = traceback or failure["message"]
     message += f":\n\n{detail.rstrip()}" if detail else ""
+    others: dict[str, int] = {}
+    for rank, (summary, _) in raised.items():
+        if recorded is None or summary != recorded.summary:
+            others.setdefault(summary, rank)
+    message += "\n" if others else ""
+    message += "".join(f"\nrank {rank} also raised {summary}" for summary, rank in others.items())
     return JobError(message, status, failure["rank"], traceback)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import glob
+import json
 import multiprocessing.spawn
 import os
 import pickle
@@ -25,7 +27,7 @@ import sys
 sys.path += [entry for entry in [{home!a}] if entry not in sys.path]
 from muster._task import Folder
 
-Folder({folder!a}).work()
+Folder({folder!a}).work(prints_errors={prints_errors})
 """
 
 
@@ -33,6 +35,13 @@ class Task(NamedTuple):
     fn: Callable[..., object]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+
+class Raised(NamedTuple):
+    """The exception that ended one worker."""
+
+    summary: str
+    traceback: str
 
 
 class _Inheritance(NamedTuple):
@@ -49,39 +58,44 @@ class Folder:
     """The private directory of one call of `spawn`."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self._task = os.path.join(path, "task.pickle")
         self.script = os.path.join(path, "muster_spawn.py")
         self.report = os.path.join(path, "report.json")
 
     def result(self, attempt: int) -> str:
-        return os.path.join(self._path, f"result-{attempt}")
+        return os.path.join(self.path, f"result-{attempt}")
 
-    def _traceback(self, attempt: int, rank: int) -> str:
-        return os.path.join(self._path, f"traceback-{attempt}-{rank}")
+    def _error_file(self, attempt: int, rank: int) -> str:
+        """muster reads this file too, by the same name, when it is given `--caller-errors`."""
+        return os.path.join(self.path, f"error-{attempt}-{rank}.json")
 
-    def read_traceback(self, attempt: int, rank: int) -> str | None:
-        """None if that rank raised nothing, or is on another node."""
-        try:
-            with open(self._traceback(attempt, rank), encoding="utf-8") as file:
-                return file.read()
-        except FileNotFoundError:
-            return None
+    def read_errors(self) -> dict[tuple[int, int], Raised]:
+        """What this node's workers raised, in order of attempt and rank."""
+        errors = {}
+        for name in glob.glob(os.path.join(glob.escape(self.path), "error-*.json")):
+            # A worker can be killed while it writes.
+            with open(name, encoding="utf-8") as file, contextlib.suppress(ValueError):
+                record = json.load(file)
+                error = record["message"]
+                place = (record["attempt"], record["rank"])
+                errors[place] = Raised(error["message"], error["extraInfo"]["py_callstack"])
+        return dict(sorted(errors.items()))
 
     @contextlib.contextmanager
-    def holding(self, task: Task, *, is_inherited: bool) -> Iterator[None]:
+    def holding(self, task: Task, *, is_inherited: bool, prints_errors: bool) -> Iterator[None]:
         """Keeps the task where the workers will find it."""
         home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         with open(self.script, "w") as script:
-            script.write(_SCRIPT.format(home=home, folder=self._path))
+            script.write(_SCRIPT.format(home=home, folder=self.path, prints_errors=prints_errors))
         if is_inherited:
-            _inheritances[self._path] = _Inheritance(task, sys.modules["__main__"], sys.argv)
+            _inheritances[self.path] = _Inheritance(task, sys.modules["__main__"], sys.argv)
         else:
             self._pickle(task)
         try:
             yield
         finally:
-            _inheritances.pop(self._path, None)
+            _inheritances.pop(self.path, None)
 
     def _pickle(self, task: Task) -> None:
         main = sys.modules["__main__"]
@@ -96,7 +110,7 @@ class Folder:
                 message = f"cannot pickle the function or an argument ({error}); {cure}"
                 raise JobError(message) from error
 
-    def work(self) -> None:
+    def work(self, *, prints_errors: bool) -> None:
         """The life of one worker."""
         # Exit handlers run in reverse, so this follows those in which workers wait for one another.
         atexit.register(finish)
@@ -115,12 +129,14 @@ class Folder:
             atexit.unregister(finish)
             if not isinstance(error, Exception):
                 raise
-            self._record(error)
+            text = self._record(error)
+            if prints_errors:
+                sys.stderr.write(text)
             sys.exit(1)
 
     def _receive(self) -> Task:
-        if self._path in _inheritances:
-            task, sys.modules["__main__"], sys.argv = _inheritances[self._path]
+        if self.path in _inheritances:
+            task, sys.modules["__main__"], sys.argv = _inheritances[self.path]
             return task
         with open(self._task, "rb") as file:
             multiprocessing.spawn.prepare(pickle.load(file))
@@ -129,13 +145,22 @@ class Folder:
             seeds.plant()
         return task
 
-    def _record(self, error: Exception) -> None:
+    def _record(self, error: Exception) -> str:
+        """Leaves the exception for muster and the caller, and returns its traceback."""
         below_work = error.__traceback__ and error.__traceback__.tb_next
-        text = "".join(traceback.format_exception(type(error), error, below_work))
-        sys.stderr.write(text)
-        path = self._traceback(attempt(), rank())
-        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
+        text = _encodable("".join(traceback.format_exception(type(error), error, below_work)))
+        # A SyntaxError's name comes after its place, which is indented.
+        lines = "".join(traceback.format_exception_only(type(error), error)).splitlines()
+        summary = _encodable(next((line for line in lines if not line.startswith(" ")), ""))
+        message = {"message": summary, "extraInfo": {"py_callstack": text}}
+        with open(self._error_file(attempt(), rank()), "w", encoding="utf-8") as file:
+            json.dump({"attempt": attempt(), "rank": rank(), "message": message}, file)
+        return text
+
+
+def _encodable(text: str) -> str:
+    """Escapes lone surrogates, as stderr would."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
 def _describe_caller(main: ModuleType) -> dict[str, Any]:

@@ -157,7 +157,7 @@ impl<'a> Run<'a> {
                 .map_err(|refusal| refusal.to_string())?;
             Ok(workers::workers(&again))
         });
-        outcome.announce();
+        announce_outcome(&outcome, &job.choices);
         let stop = outcome.cause().map(|cause| Stop::Failed { cause, status: outcome.status });
         self.report.note_outcome(outcome);
         stop.map_or(Ok(()), Err)
@@ -248,6 +248,18 @@ impl<'a> Run<'a> {
         }
         Ok(())
     }
+}
+
+/// `muster.spawn` raises the last failure with its traceback, so muster leaves that out for it.
+fn announce_outcome(outcome: &Outcome, choices: &Choices) {
+    let mut shown = outcome.clone();
+    if let Some(failure) = shown.attempts.last_mut().and_then(|last| last.failure.as_mut())
+        && choices.output.caller_errors.is_some()
+        && outcome.ending == Ending::Failed
+    {
+        (failure.message, failure.lines) = (None, Vec::new());
+    }
+    shown.announce();
 }
 
 fn check_step(failure: &str, outcome: &Outcome) -> Result<(), Stop> {

@@ -26,6 +26,11 @@ pub struct OutputOptions {
     /// Collect the expression's first group from the output, for the summary and the report; repeatable
     #[arg(long, value_name = "NAME=REGEX")]
     pub metric: Vec<Metric>,
+
+    // For `muster.spawn`, which raises the failure itself. Its workers leave their error files in
+    // this directory, and muster does not quote the last failure.
+    #[arg(long, value_name = "DIR", hide = true)]
+    pub caller_errors: Option<String>,
 }
 
 impl OutputOptions {

@@ -82,7 +82,9 @@ impl Job<'_> {
             roster,
             world_size: launch.world_size.unwrap_or(roster.world_size),
             workers: workers
-                .map(|(binding, worker)| self.worker(binding, worker, &origins[1], &shared))
+                .map(|(binding, worker)| {
+                    self.worker(binding, worker, &origins[1], &shared, attempt)
+                })
                 .collect(),
             shared: self.planner.resolve(shared, |_| true),
             effects: launch.effects,
@@ -134,6 +136,7 @@ impl Job<'_> {
         worker: Worker,
         framework: &Origin,
         shared: &Changes,
+        attempt: u32,
     ) -> PlannedWorker {
         let ranks = [
             EnvChange::set("MUSTER_RANK", binding.slot.rank, "this worker's place in the job"),
@@ -154,11 +157,13 @@ impl Job<'_> {
             self.planner.resolve([shared.as_slice(), &own].concat(), |name| names.contains(name));
         let as_given =
             || self.request.command.as_ref().map(|command| command.argv(&self.request.python));
+        let callers_file = (self.choices.output.caller_errors.as_ref())
+            .map(|directory| format!("{directory}/error-{attempt}-{}.json", binding.slot.rank));
         PlannedWorker {
             binding,
             argv: worker.argv.or_else(as_given).unwrap_or_default(),
             own,
-            error_file: worker.error_file,
+            error_file: callers_file.or(worker.error_file),
             stack_signal: worker.stack_signal,
         }
     }
