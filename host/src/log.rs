@@ -51,9 +51,7 @@ enum Format {
 }
 
 impl Settings {
-    /// Starts the log, which masks the secrets in muster's variables and these `arguments`.
-    pub fn start(&self, arguments: &[String]) {
-        secrets().learn_arguments(arguments);
+    pub fn start(&self) {
         let level = match (self.verbose, self.quiet) {
             (true, _) => Level::DEBUG,
             (_, true) => Level::WARN,
@@ -67,6 +65,11 @@ impl Settings {
 /// Sends the log through the supervisor from now on, so that a blocked stderr holds nothing up.
 pub fn speak_through(voice: Voice) {
     VOICE.get_or_init(|| voice);
+}
+
+/// Masks the secrets in muster's own arguments, as well as those in its variables.
+pub fn conceal_arguments(arguments: &[String]) {
+    secrets().learn_arguments(arguments);
 }
 
 /// Masks these too, in every message from now on.

@@ -47,6 +47,12 @@ fn the_first_message_is_masked_before_it_is_cut_or_escaped() {
 }
 
 #[test]
+fn wrong_usage_is_explained_without_the_secret() {
+    let mut plan = muster(&["plan", "--env", SECRET]);
+    finish(plan.env("HF_TOKEN", SECRET)).exited(2).said(&["invalid value '***' for '--env"]);
+}
+
+#[test]
 fn a_json_message_keeps_its_keys_whatever_the_secrets() {
     let mut plan = muster(&["plan", "--log-format", "json", "--config", "missing"]);
     let refused = finish(plan.env("A_PASSWORD", "ERROR").env("B_PASSWORD", "\",\"level"));

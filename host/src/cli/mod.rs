@@ -74,8 +74,10 @@ enum Action {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().map(text::from_os).collect();
-    let cli = Cli::try_parse_from(&arguments).unwrap_or_else(|error| suggest_run(error).exit());
-    cli.messages.start(&arguments);
+    log::conceal_arguments(&arguments);
+    let cli = Cli::try_parse_from(&arguments);
+    let cli = cli.unwrap_or_else(|error| suggest_run(mask_usage(error)).exit());
+    cli.messages.start();
     let result = match cli.action {
         Action::Run(arguments) => arguments.execute(),
         Action::Train(arguments) => arguments.execute(),
@@ -92,6 +94,17 @@ pub fn main() -> ExitCode {
         tracing::error!("{error:#}");
         Refusal::EXIT_STATUS.into()
     })
+}
+
+/// clap prints its own errors, which quote the word at fault.
+fn mask_usage(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
+        if let Some(ContextValue::String(word)) = error.get(kind) {
+            error.insert(kind, ContextValue::String(log::mask(word)));
+        }
+    }
+    error
 }
 
 /// For `muster train.py`, which is how torchrun is called.

@@ -156,21 +156,18 @@ impl Secrets {
     }
 
     fn mask_under<'a>(&self, name: &str, text: &'a str) -> Cow<'a, str> {
-        // Matches come in the order of their ends. Those that touch or overlap share one mask.
-        let mut hidden: Vec<Range<usize>> = Vec::new();
-        for mut range in self.find(name, text) {
-            while let Some(earlier) = hidden.pop_if(|earlier| earlier.end >= range.start) {
-                range.start = range.start.min(earlier.start);
-            }
-            hidden.push(range);
-        }
+        let mut hidden: Vec<_> = self.find(name, text).chain(self.find_cut(text)).collect();
         if hidden.is_empty() {
             return text.into();
         }
+        hidden.sort_by_key(|range| range.start);
         let (mut masked, mut copied) = (String::new(), 0);
         for range in hidden {
-            masked.extend([&text[copied..range.start], MASK]);
-            copied = range.end;
+            // Parts that touch or overlap share one mask.
+            if range.start > copied || masked.is_empty() {
+                masked.extend([&text[copied..range.start], MASK]);
+            }
+            copied = copied.max(range.end);
         }
         (masked + &text[copied..]).into()
     }
@@ -193,5 +190,19 @@ impl Secrets {
         };
         let everything = searcher.is_none().then_some(0..text.len());
         matches.map(|found| found.range()).filter(is_secret).chain(everything)
+    }
+
+    /// The starts of secrets that were cut at a `…`. Plugins shorten the values that they quote,
+    /// and cannot mask them first.
+    fn find_cut(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        let begins_secret = |part: &str| {
+            let next = self.patterns.range(part.to_owned()..).next();
+            next.is_some_and(|(it, scope)| *scope == Scope::Anywhere && it.starts_with(part))
+        };
+        text.match_indices('…').filter_map(move |(end, _)| {
+            let starts =
+                text[..end].char_indices().rev().take(PIECE_CHARS).skip(SHORTEST_SECRET - 1);
+            starts.map(|(start, _)| start..end).filter(|it| begins_secret(&text[it.clone()])).last()
+        })
     }
 }

@@ -192,6 +192,13 @@ proptest! {
     }
 
     #[test]
+    fn a_secret_that_a_plugin_has_cut_is_masked_up_to_the_cut(secret in "[A-Z0-9]{100}", kept in 4..100_usize) {
+        let shown = knowing(&secret).mask(&format!("it is `{}…`", &secret[..kept])).into_owned();
+        let rest = shown.trim_start_matches("it is `***").trim_end_matches("…`");
+        prop_assert!(rest.len() < SHORTEST_SECRET, "{shown}");
+    }
+
+    #[test]
     fn json_that_is_cut_off_anywhere_after_a_secret_hides_it(
         secret in "Z[0-9][A-Z0-9\"\\\\ ,]{4,12}Z", lost in 1..12_usize,
     ) {
