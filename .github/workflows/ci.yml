@@ -21,8 +21,20 @@ jobs:
       image: rust:1.95-bookworm
       # The multi-node tests make network namespaces.
       options: --privileged --init
+      env:
+        # pip would keep a second copy of every wheel.
+        PIP_NO_CACHE_DIR: "1"
+      volumes:
+        - /usr/local/lib/android:/unused/android
+        - /usr/local/.ghcup:/unused/haskell
+        - /usr/share/dotnet:/unused/dotnet
     steps:
-      - uses: actions/checkout@v4
+      # A hosted runner promises 14 GB of free disk, and the Python environments alone take 17.
+      - name: Free the disk of the runner's other toolchains
+        run: |
+          find /unused -mindepth 2 -delete
+          df -h .
+      - uses: actions/checkout@v6
       - name: Install what a Rust image lacks
         run: |
           git config --global --add safe.directory "$PWD"
