@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CUDA_SUCCESS = 0
+_CUDA_HINT = "as even torch.cuda.is_available() does, without PYTORCH_NVML_BASED_CUDA_CHECK=1"
 _OMP_PAUSE_HARD = 2
 
 
 def find() -> str | None:
     """Names something initialised here that would hang or fail in a fork. Initialises nothing."""
     checks = {
-        "CUDA (as even torch.cuda.is_available() does)": _has_cuda,
+        f"CUDA ({_CUDA_HINT})": _has_cuda,
         "a TPU": _has_tpu,
         "torch_xla's runtime": _asks("_XLAC", "_xla_runtime_is_initialized"),
         "JAX's runtime": _asks("jax._src.xla_bridge", "backends_are_initialized"),
