@@ -1,8 +1,11 @@
 """Real frameworks run a collective under the real binary."""
 
 import json
+import subprocess
+import sys
 
 import pytest
+import tomllib
 from conftest import REPOSITORY, WORKERS, free_ports, needs
 
 TORCH = pytest.param("torch", "torch_sum.py", marks=needs("torch"), id="torch")
@@ -100,6 +103,20 @@ def test_jax_ignores_stale_slurm_variables_and_a_dead_proxy(muster):
     run = muster("run", "--framework", "jax", "-n", 2, WORKERS / "jax_psum.py", env=env).exited(0)
     assert sums(run) == BOTH_RANKS_GOT_3
     assert [row["visible"] for row in run.results] == ["all", "all"]
+
+
+@pytest.mark.parametrize(("framework", "worker"), [TORCH, JAX, TENSORFLOW, DTENSOR])
+def test_what_doctor_runs_fits_the_real_framework(muster, framework, worker):
+    report = json.loads(muster("doctor", "--json", "--framework", framework).exited(0).stdout)
+    (finding,) = [finding for finding in report["findings"] if finding["check"] == "framework"]
+    assert finding["status"] == "ok", finding
+
+    # doctor counts GPUs only where it has found some, so the count is tried by itself.
+    manifest = REPOSITORY / "plugins" / "frameworks" / framework / "plugin.toml"
+    doctor = tomllib.loads(manifest.read_text())["doctor"]
+    script = REPOSITORY / "host" / "src" / "cli" / "doctor" / "framework.py"
+    count = [sys.executable, script, doctor["module"], doctor["count-devices"]["cuda"]]
+    assert json.loads(subprocess.check_output(count, env=muster.env))["devices"] == 0
 
 
 def test_the_jax_hook_runs_the_sitecustomize_that_it_hides(muster, tmp_path):

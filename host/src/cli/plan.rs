@@ -37,7 +37,7 @@ struct Format {
     #[arg(long)]
     json: bool,
 
-    /// Say why each platform was chosen or passed over, and who set each variable
+    /// Say why each platform was chosen or passed over, which Python runs, and who set each variable
     #[arg(long)]
     explain: bool,
 }
@@ -104,6 +104,7 @@ impl Format {
         if self.json {
             let mut json = PlanJson::new(plan, &secrets);
             if self.explain {
+                json.explain_interpreter(plan.job);
                 json.explain_variables(plan, &secrets);
             }
             return self.finish_json(json, verdicts);

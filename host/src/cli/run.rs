@@ -10,7 +10,7 @@ use crate::configuration::Scope;
 use crate::launch::launch;
 use crate::log;
 use crate::options::{Choices, CommandWords};
-use crate::planning::Planner;
+use crate::surroundings::Live;
 
 #[derive(clap::Args)]
 #[command(mut_arg("words", |words| words.required(true)))]
@@ -37,10 +37,12 @@ impl RunArgs {
         let choices = self.choices.configured(Scope::Machine);
         let report = choices.as_ref().unwrap_or(&self.choices).supervision.report.clone();
         let planner = choices.and_then(|choices| {
-            super::planner(Rc::new(super::doctor::node_to_run_on(&choices)), choices, &self.words)
+            let node = Rc::new(Live::new(choices.devices.assumed()));
+            let mut planner = super::planner(node, choices, &self.words)?;
+            planner.needs_command = planner.command.is_none();
+            super::doctor::check_devices(&mut planner);
+            Ok(planner)
         });
-        let planner =
-            planner.map(|planner| Planner { needs_command: planner.command.is_none(), ..planner });
         Ok(launch(supervisor, planner, report).into())
     }
 }

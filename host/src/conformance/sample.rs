@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::contract::{Answer, Command, Detection, Request};
 use crate::options::{Choices, CommandWords};
-use crate::planning::{Finding, Planner, Roster, Site};
+use crate::planning::{Finding, Interpreter, Planner, Roster, Site};
 use crate::plugin::{Catalog, Plugin};
 use crate::present::PlanJson;
 use crate::refusal::Refusal;
@@ -89,7 +89,7 @@ impl Sample {
         let request = Request {
             command: self.command.clone(),
             needs_command: false,
-            python: self.choices.job.python.clone(),
+            python: Interpreter::choose(&self.choices, &*node).program,
             options: self.choices.for_plugins(),
             settings: self.choices.plugins.set.clone(),
         };

@@ -23,7 +23,8 @@ pub fn choose(plan: &Plan, supervisor: &Supervisor) -> Result<Option<Template>, 
     }
     let remedy = match choices.job.start_method {
         StartMethod::Spawn => "add --start-method fork".into(),
-        StartMethod::Fork => match Template::of(&processes, &text::to_os(&choices.job.python)) {
+        StartMethod::Fork => match Template::of(&processes, &text::to_os(&plan.job.request.python))
+        {
             Ok(template) => return Ok(Some(template)),
             Err(why) if choices.is_flag("start-method") => {
                 let remedy = "Use --start-method spawn.";

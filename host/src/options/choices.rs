@@ -244,7 +244,10 @@ mod tests {
             .unwrap()
             .with_defaults("second", &second)
             .unwrap();
-        assert_eq!((&*choices.plugins.framework, &*choices.job.python), ("jax", "py"));
+        assert_eq!(
+            (&*choices.plugins.framework, choices.job.python.as_deref()),
+            ("jax", Some("py"))
+        );
         assert_eq!(
             (choices.supervision.untag_rank_0, choices.job.nnodes, choices.job.env.len()),
             (false, Some(2), 2)

@@ -33,9 +33,9 @@ pub struct JobOptions {
     #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment)]
     pub env: Vec<(String, String)>,
 
-    /// The interpreter for scripts and modules
-    #[arg(long, value_name = "PATH", default_value = "python3", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub python: String,
+    /// The interpreter for scripts and modules [default: the activated environment's, else that of muster's own, else python3]
+    #[arg(long, value_name = "PATH", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub python: Option<String>,
 
     /// How workers are started, unless the platform suggests otherwise
     #[arg(long, alias = "start_method", value_name = "METHOD", default_value = "spawn")]

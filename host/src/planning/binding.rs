@@ -1,12 +1,13 @@
 //! Gives each worker its devices, and the CPUs near them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use muster_runtime::devices::{
-    CpuList, CpuTopology, DeviceKind, NumaBinding, NumaError, VisibleDevices,
+    CpuList, CpuTopology, DeviceKind, Devices, NumaBinding, NumaError, VisibleDevices,
 };
 
-use super::Job;
+use super::{Job, Planner};
 use crate::contract::{EnvChange, Slot};
 use crate::refusal::Refusal;
 use crate::text::counted;
@@ -64,6 +65,31 @@ pub fn bind(job: &Job, first_rank: u32) -> Result<Vec<Binding>, Refusal> {
     (0..job.workers).map(bind_one).collect()
 }
 
+impl Job<'_> {
+    /// How many devices the driver shows to one process.
+    pub fn shown_devices(&self) -> u32 {
+        self.planner.node.devices().map_or(0, |devices| devices.count)
+    }
+
+    /// The indices of the devices that this member may touch: all of them, or on a node that it
+    /// shares with other members, those of its own workers.
+    pub fn devices_in_use(&self) -> Vec<u32> {
+        match bind(self, 0) {
+            Ok(bindings) if self.topology.shares_nodes() => {
+                bindings.into_iter().flat_map(|binding| binding.devices).collect()
+            }
+            _ => (0..self.devices.count).collect(),
+        }
+    }
+}
+
+/// The MIG instances in the inherited list, of which the driver has shown at least the first.
+pub fn listed_mig_instances(planner: &Planner, devices: &Devices) -> u32 {
+    let is_shown = devices.kind == DeviceKind::Cuda && devices.count > 0;
+    let list = planner.node.variable(VISIBLE_DEVICES).filter(|_| is_shown);
+    VisibleDevices::new(list.as_deref()).mig_instances()
+}
+
 fn workers_on_node(job: &Job) -> u32 {
     job.topology.position().local_count * job.workers
 }
@@ -77,6 +103,10 @@ pub fn own_devices(job: &Job) -> u32 {
 /// A member of a shared node that sees just one device was most likely given it for itself.
 fn has_private_devices(job: &Job) -> bool {
     let (position, visible) = (job.topology.position(), job.devices.count);
+    // A platform judges by what the driver shows, so it takes a whole node's MIG instances for one.
+    if visible > job.shown_devices() && visible >= position.local_count {
+        return false;
+    }
     position.local_count > 1 && visible > 0 && (position.private_devices || visible == 1)
 }
 
@@ -142,8 +172,13 @@ fn near_cpus(
 
 /// What the user may not expect about these bindings.
 pub fn warnings(job: &Job, bindings: &[Binding]) -> impl Iterator<Item = String> {
-    let warnings =
-        [crowded(job), list_cut_short(job), list_overridden(job), unpinned(job, bindings)];
+    let warnings = [
+        crowded(job),
+        mig_out_of_reach(job, bindings).or_else(|| list_cut_short(job)),
+        list_overridden(job),
+        unpinned(job, bindings),
+        confined(job, bindings),
+    ];
     warnings.into_iter().flatten()
 }
 
@@ -158,6 +193,18 @@ fn crowded(job: &Job) -> Option<String> {
         format!(
             "this node has {workers} workers but only {} visible. {consequence}",
             counted(gpus, "GPU")
+        )
+    })
+}
+
+fn mig_out_of_reach(job: &Job, bindings: &[Binding]) -> Option<String> {
+    let (listed, shown) = (listed_mig_instances(job.planner, &job.devices), job.shown_devices());
+    let each_fits = bindings.iter().all(|binding| binding.devices.len() <= shown as usize);
+    let all_are_used = job.devices.count == listed && each_fits;
+    (listed > shown && !all_are_used).then(|| {
+        format!(
+            "{VISIBLE_DEVICES} lists {listed} MIG instances, but the driver shows a process only {shown}. \
+             To give each its own worker, pass -n {listed} --virtual-local-rank."
         )
     })
 }
@@ -193,6 +240,28 @@ fn unpinned(job: &Job, bindings: &[Binding]) -> Option<String> {
     let workers = counted(1 + failures.count() as u64, "worker");
     Some(format!(
         "--numa-binding leaves {workers} unpinned. For the device of rank {rank}, {reason}."
+    ))
+}
+
+/// Workers that take turns on one core all run at a fraction of their speed.
+fn confined(job: &Job, bindings: &[Binding]) -> Option<String> {
+    let node = &job.planner.node;
+    if job.workers > 1 && (node.cpu_count() == 1 || node.is_bound_to_one_core()) {
+        return Some(format!(
+            "{} workers are confined to one core, by muster's affinity mask or CPU quota. Give muster \
+             more CPUs, or turn off CPU binding in the launcher that starts it.",
+            job.workers
+        ));
+    }
+    let mut taken = BTreeSet::new();
+    let mut lone_cpus = bindings.iter().filter_map(|binding| match binding.cpus[..] {
+        [cpu] => Some(cpu),
+        _ => None,
+    });
+    let cpu = lone_cpus.find(|&cpu| !taken.insert(cpu))?;
+    Some(format!(
+        "--numa-binding leaves several workers confined to one core, CPU {cpu}. Give muster more \
+         CPUs near its GPUs, or leave the option out."
     ))
 }
 

@@ -2,9 +2,9 @@
 
 use muster_runtime::devices::{DeviceKind, Devices};
 
-use super::Planner;
 use super::reconcile::reconcile;
-use crate::contract::{Answer, Effects, Place, Preferences, Request, Topology};
+use super::{Interpreter, Planner, binding};
+use crate::contract::{Answer, CommandKind, Effects, Place, Preferences, Request, Topology};
 use crate::limits;
 use crate::options::{Choices, WorkerCount};
 use crate::plugin::{Kind, Plugin};
@@ -27,6 +27,7 @@ pub struct Job<'a> {
     /// The platform's, and muster's own warnings.
     pub effects: Effects,
     pub preferences: Preferences,
+    /// Those that the workers share out, which can be more than one process is shown.
     pub devices: Devices,
     /// How many this member starts.
     pub workers: u32,
@@ -49,7 +50,13 @@ impl Planner {
         let choices = (self.choices.with_defaults(&framework.to_string(), &preferences.options)?)
             .with_defaults(&platform.to_string(), &options)?;
         let devices = self.node.devices().map_err(|cause| Refusal::new("devices", cause, ""))?;
+        let (devices, preferences) = self.count_mig_instances(devices, preferences, &choices);
         let workers = self.worker_count(&choices, &topology, &preferences, &devices)?;
+        let python = Interpreter::choose(&choices, &*self.node);
+        let needs_python = command.as_ref().is_some_and(|it| it.kind != CommandKind::Program);
+        if needs_python && python.is_activated_elsewhere {
+            effects.notes.push(format!("The workers use {} {}.", python.program, python.reason));
+        }
         if topology.place == Place::Unranked {
             effects.notes.push(UNRANKED_NOTE.into());
         }
@@ -67,6 +74,25 @@ impl Planner {
             devices,
             workers,
         })
+    }
+
+    /// A driver may show a process only one of the MIG instances in its list. Workers that are each
+    /// given a list of their own can use them all.
+    fn count_mig_instances(
+        &self,
+        mut devices: Devices,
+        mut preferences: Preferences,
+        choices: &Choices,
+    ) -> (Devices, Preferences) {
+        let listed = binding::listed_mig_instances(self, &devices);
+        let is_narrowed = choices.devices.virtual_local_rank || preferences.isolate_devices;
+        if is_narrowed && listed > devices.count {
+            if preferences.devices_per_worker == Some(1) && preferences.workers == devices.count {
+                preferences.workers = listed;
+            }
+            devices.count = listed;
+        }
+        (devices, preferences)
     }
 
     fn worker_count(

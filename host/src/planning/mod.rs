@@ -6,6 +6,7 @@
 
 mod binding;
 mod environment;
+mod interpreter;
 mod job;
 mod meeting;
 mod plan;
@@ -17,6 +18,7 @@ mod secrets;
 use std::rc::Rc;
 
 pub use environment::{Environment, Variable};
+pub use interpreter::Interpreter;
 pub use job::Job;
 pub use meeting::calls_roll;
 pub use plan::{Plan, PlannedWorker, Site};
@@ -44,7 +46,7 @@ impl Planner {
         Request {
             command,
             needs_command: self.needs_command,
-            python: choices.job.python.clone(),
+            python: Interpreter::choose(choices, &*self.node).program,
             options: choices.for_plugins(),
             settings: choices.plugins.set.clone(),
         }

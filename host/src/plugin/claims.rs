@@ -80,7 +80,7 @@ impl Claims {
 impl Plugin {
     /// All that its manifest asks for.
     pub fn claims(&self) -> Vec<Claim> {
-        let Manifest { name, kind, detection, settings, reads, sets, .. } = &*self.manifest;
+        let Manifest { name, kind, detection, settings, reads, sets, doctor, .. } = &*self.manifest;
         let mut claims = Claims::default();
         if self.has_built_in_namesake {
             claims.add(format!("replace the built-in {kind} {name}"), &[Permission::Replace]);
@@ -92,6 +92,9 @@ impl Plugin {
         claims.reads(reads);
         claims.list("see the --set keys", settings.keys(), |key| self.trust.to_see_setting(key));
         claims.sets(sets);
+        if doctor.is_some() {
+            claims.add("run any Python code under `muster doctor`", &[Permission::RunSteps]);
+        }
         claims.0
     }
 

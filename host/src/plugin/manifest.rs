@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use muster_runtime::devices::DeviceKind;
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
 use crate::toml_text;
@@ -28,6 +29,18 @@ pub struct Manifest {
     pub reads: Reads,
     #[serde(default)]
     pub sets: Sets,
+    pub doctor: Option<Doctor>,
+}
+
+/// How `muster doctor` tries a framework in the workers' Python.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Doctor {
+    /// What to import.
+    pub module: String,
+    /// For a kind of device, a Python expression that counts those which the framework can use.
+    #[serde(default)]
+    pub count_devices: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -82,9 +95,10 @@ impl Manifest {
             return Err(format!("it is larger than {} KiB", MOST_BYTES >> 10));
         }
         let manifest = Self::parse(text)?;
-        let Self { name, version, detection, settings, reads, sets, .. } = &manifest;
+        let Self { name, version, detection, settings, reads, sets, doctor, .. } = &manifest;
         let keys: Vec<_> = settings.keys().cloned().collect();
-        let lists: [(&str, &[String], Form); 12] = [
+        let module = doctor.as_ref().map_or(&[][..], |doctor| std::slice::from_ref(&doctor.module));
+        let lists: [(&str, &[String], Form); 13] = [
             ("name", std::slice::from_ref(name), Form::Name),
             ("version", std::slice::from_ref(version), Form::Version),
             ("detection.variables", &detection.variables, Form::Word),
@@ -97,6 +111,7 @@ impl Manifest {
             ("sets.rank-variables", &sets.rank_variables, Form::Word),
             ("sets.options", &sets.options, Form::Name),
             ("sets.files", &sets.files, Form::Path),
+            ("doctor.module", module, Form::Word),
         ];
         for (key, entries, form) in lists {
             if entries.len() > LONGEST_LIST {
@@ -105,6 +120,12 @@ impl Manifest {
             if let Some(entry) = entries.iter().find(|entry| !form.fits(entry)) {
                 return Err(format!("`{key}` has {entry:.80?}, but takes {}", form.describe()));
             }
+        }
+        for kind in doctor.iter().flat_map(|doctor| doctor.count_devices.keys()) {
+            DeviceKind::deserialize(StrDeserializer::<serde::de::value::Error>::new(kind))
+                .map_err(|_| {
+                    format!("`doctor.count-devices` has {kind:.80?}, but takes cuda, tpu or neuron")
+                })?;
         }
         Ok(manifest)
     }
@@ -165,5 +186,22 @@ impl fmt::Display for Kind {
             Self::Platform => "platform",
             Self::Framework => "framework",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_of_an_unknown_kind_are_not_left_uncounted_in_silence() {
+        let parse = |kind| {
+            Manifest::parse_strictly(&format!(
+                "name = 'a'\nversion = '1'\nkind = 'framework'\ndescription = ''\n\
+                 doctor = {{ module = 'a', count-devices.{kind} = '1' }}"
+            ))
+        };
+        assert!(parse("cuda").is_ok());
+        assert!(parse("gpu").unwrap_err().contains("\"gpu\""));
     }
 }

@@ -66,6 +66,11 @@ impl Plugin {
         })
     }
 
+    /// How to allow the code in its manifest's `doctor` table to run, if it may not yet.
+    pub fn how_to_permit_doctor(&self) -> Option<String> {
+        self.trust.lacks(&[Permission::RunSteps]).map(|grant| self.how_to_grant(&grant))
+    }
+
     /// Compiles it now rather than at its first call.
     pub fn compile(&self) -> Result<(), Refusal> {
         self.code.load().map(drop).map_err(|trap| self.blame(trap))

@@ -1,10 +1,10 @@
-//! `plan --explain`: why this platform, and who set each variable.
+//! `plan --explain`: why this platform and this interpreter, and who set each variable.
 
 use std::fmt::{self, Write};
 
 use super::variables::{Row, partition, series};
 use super::{Table, WIDTH};
-use crate::planning::{Plan, Verdict};
+use crate::planning::{Interpreter, Plan, Verdict};
 use crate::secrets::Secrets;
 use crate::text;
 
@@ -30,6 +30,8 @@ pub fn explain_variables(out: &mut String, plan: &Plan, secrets: &Secrets) -> fm
         None => format!("{}'s choice for these devices", plan.job.framework),
     };
     options.row(["workers", &plan.job.workers.to_string(), &workers]);
+    let python = Interpreter::choose(choices, &*plan.job.planner.node);
+    options.row(["python", &python.program, &python.reason]);
     write!(out, "\nChoices\n{options}")?;
 
     let (shared, own) = partition(plan);

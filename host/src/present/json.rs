@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::contract::{Effects, Moment};
 use crate::options::StartMethod;
-use crate::planning::{Plan, PlannedWorker, Variable, Verdict};
+use crate::planning::{Interpreter, Job, Plan, PlannedWorker, Variable, Verdict};
 use crate::plugin::Plugin;
 use crate::secrets::Secrets;
 
@@ -32,6 +32,16 @@ pub struct PlanJson {
     /// With `--explain`: every platform, in the order asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     platforms: Option<Vec<VerdictJson>>,
+    /// With `--explain`: the interpreter for scripts and modules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    python: Option<InterpreterJson>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+struct InterpreterJson {
+    /// A path, or a name to look for on `PATH`.
+    program: String,
+    reason: String,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -159,6 +169,12 @@ impl PlanJson {
             reason: verdict.reason.clone(),
         };
         self.platforms = Some(verdicts.iter().map(json).collect());
+    }
+
+    pub fn explain_interpreter(&mut self, job: &Job) {
+        let Interpreter { program, reason, .. } =
+            Interpreter::choose(&job.choices, &*job.planner.node);
+        self.python = Some(InterpreterJson { program, reason });
     }
 
     pub fn explain_variables(&mut self, plan: &Plan, secrets: &Secrets) {

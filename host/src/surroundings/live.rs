@@ -10,7 +10,9 @@ use std::{env, thread};
 use muster_runtime::devices::{self, CpuTopology, DeviceKind, DeviceRoot, Devices};
 use rustix::fs::OFlags;
 
-use super::{Lookup, Surroundings, Variables, matching, metadata, normalise};
+use super::{
+    Installation, Lookup, MOST_LINKS, Surroundings, Variables, matching, metadata, normalise,
+};
 use crate::contract::Pairs;
 use crate::secrets::Secrets;
 use crate::{limits, text};
@@ -103,11 +105,16 @@ impl Surroundings for Live {
     }
 
     fn cpu_count(&self) -> u32 {
-        match rustix::thread::sched_getaffinity(None) {
-            Ok(allowed) => allowed.count(),
-            // The mask has room for 1,024 CPUs.
-            Err(_) => thread::available_parallelism().map_or(1, |count| count.get() as u32),
-        }
+        // This is the lesser of the affinity mask and the quota of each cgroup above, rounded down.
+        thread::available_parallelism().map_or(1, |count| count.get() as u32)
+    }
+
+    fn is_bound_to_one_core(&self) -> bool {
+        DeviceRoot::from_env().is_bound_to_one_core()
+    }
+
+    fn installation(&self) -> Option<Installation> {
+        Installation::find()
     }
 
     fn devices(&self) -> Result<Devices, String> {
@@ -126,9 +133,6 @@ impl Surroundings for Live {
         Some(CpuTopology::inherited(&DeviceRoot::from_env()))
     }
 }
-
-/// The kernel follows no more than this in one path.
-const MOST_LINKS: u32 = 40;
 
 /// Also follows a link to something missing, as writing to it would.
 fn follow_links(path: &Path, links_left: u32) -> PathBuf {

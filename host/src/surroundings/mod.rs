@@ -1,5 +1,6 @@
 //! Everything that planning knows about the node, from the live machine or from a snapshot.
 
+mod installation;
 mod live;
 mod metadata;
 mod recorder;
@@ -7,6 +8,7 @@ mod snapshot;
 
 use muster_runtime::devices::{CpuTopology, Devices};
 
+pub use installation::Installation;
 pub use live::{Live, read_text};
 pub use recorder::Recorder;
 pub use snapshot::Snapshot;
@@ -14,6 +16,9 @@ pub use snapshot::Snapshot;
 use crate::contract::Pairs;
 use crate::secrets::Secrets;
 use crate::wildcard;
+
+/// The kernel follows no more than this in one path.
+const MOST_LINKS: u32 = 40;
 
 /// An answer that may be missing, or a clause that says why it could not be had.
 pub type Lookup<T> = Result<Option<T>, String>;
@@ -38,7 +43,14 @@ pub trait Surroundings {
 
     fn hostname(&self) -> String;
 
+    /// The logical CPUs that muster may use, within its cgroup's quota.
     fn cpu_count(&self) -> u32;
+
+    /// Whether those CPUs are the threads of one core, on a machine that has more.
+    fn is_bound_to_one_core(&self) -> bool;
+
+    /// The Python environment that muster is installed in.
+    fn installation(&self) -> Option<Installation>;
 
     /// The error gives the cure as well as the cause.
     fn devices(&self) -> Result<Devices, String>;

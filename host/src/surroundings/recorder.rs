@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use muster_runtime::devices::Devices;
 
-use super::{Lookup, Snapshot, Surroundings, normalise};
+use super::{Installation, Lookup, Snapshot, Surroundings, normalise};
 use crate::contract::Pairs;
 use crate::secrets::Secrets;
 
@@ -15,7 +15,11 @@ pub struct Recorder<S> {
 
 impl<S: Surroundings> Recorder<S> {
     pub fn new(node: S) -> Self {
-        let record = RefCell::new(Snapshot::new(node.hostname(), node.cpu_count()));
+        let record = RefCell::new(Snapshot {
+            bound_to_one_core: node.is_bound_to_one_core(),
+            installation: node.installation(),
+            ..Snapshot::new(node.hostname(), node.cpu_count())
+        });
         Self { node, record }
     }
 
@@ -99,6 +103,14 @@ impl<S: Surroundings> Surroundings for Recorder<S> {
 
     fn cpu_count(&self) -> u32 {
         self.node.cpu_count()
+    }
+
+    fn is_bound_to_one_core(&self) -> bool {
+        self.node.is_bound_to_one_core()
+    }
+
+    fn installation(&self) -> Option<Installation> {
+        self.node.installation()
     }
 
     fn devices(&self) -> Result<Devices, String> {

@@ -8,7 +8,7 @@ use muster_runtime::devices::Devices;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Lookup, Surroundings, Variables, matching, normalise, read_text};
+use super::{Installation, Lookup, Surroundings, Variables, matching, normalise, read_text};
 use crate::contract::Pairs;
 use crate::refusal::Refusal;
 use crate::secrets::Secrets;
@@ -23,8 +23,14 @@ pub struct Snapshot {
     pub version: u32,
     /// The kernel's name for the node.
     pub hostname: String,
-    /// The logical CPUs that muster may use.
+    /// The logical CPUs that muster may use, within its cgroup's quota.
     pub cpus: u32,
+    /// Whether those CPUs are the threads of one core, on a machine that has more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bound_to_one_core: bool,
+    /// The Python environment that muster is installed in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installation: Option<Installation>,
     /// The accelerators that muster may use.
     #[serde(default)]
     pub devices: Devices,
@@ -52,6 +58,8 @@ impl Snapshot {
             version: VERSION,
             hostname,
             cpus,
+            bound_to_one_core: false,
+            installation: None,
             devices: Devices::default(),
             env: BTreeMap::new(),
             files: BTreeMap::new(),
@@ -189,6 +197,14 @@ impl Surroundings for Snapshot {
 
     fn cpu_count(&self) -> u32 {
         self.cpus
+    }
+
+    fn is_bound_to_one_core(&self) -> bool {
+        self.bound_to_one_core
+    }
+
+    fn installation(&self) -> Option<Installation> {
+        self.installation.clone()
     }
 
     fn devices(&self) -> Result<Devices, String> {

@@ -2,7 +2,7 @@
 
 use muster_runtime::devices::CpuList;
 use rustix::thread::{CpuSet, sched_getaffinity};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::node::Node;
 use crate::support::{Finished, plan, snapshot};
@@ -64,6 +64,52 @@ fn a_virtual_local_rank_is_refused_where_workers_would_share_one_device() {
     plan(&node, &overridden).exited(125).said(&["--env CUDA_VISIBLE_DEVICES", "same GPU"]);
     node["devices"]["kind"] = json!("neuron");
     plan(&node, &["--virtual-local-rank", "true"]).exited(125).said(&["neuron"]);
+}
+
+/// Each worker's list, on a node whose driver shows one of three MIG instances, and the warnings.
+fn mig_lists(mut variables: Value, options: &[&str]) -> (Vec<Value>, String) {
+    variables["CUDA_VISIBLE_DEVICES"] = json!("MIG-a,MIG-b,MIG-c");
+    let plan = plan(&snapshot(variables, 1), &[options, &["--json", "true"]].concat()).json();
+    let workers = plan["workers"].as_array().unwrap().iter();
+    let lists = workers.map(|worker| worker["env"]["CUDA_VISIBLE_DEVICES"].clone()).collect();
+    (lists, plan["warnings"].to_string())
+}
+
+#[test]
+fn workers_with_lists_of_their_own_each_get_a_mig_instance() {
+    let all = ["MIG-a", "MIG-b", "MIG-c"];
+    for (options, expected) in [
+        (&["--virtual-local-rank", "-n", "2"][..], &all[..2]),
+        (&["--virtual-local-rank", "-n", "gpu"], &all),
+        (&["--virtual-local-rank"], &all),
+        (&["--framework", "none", "-n", "3"], &all),
+    ] {
+        let (lists, warnings) = mig_lists(json!({}), options);
+        assert_eq!(lists, expected, "{options:?}");
+        assert_eq!(warnings, "[]");
+    }
+    let task = json!({
+        "OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "3",
+        "OMPI_COMM_WORLD_LOCAL_RANK": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "3",
+    });
+    assert_eq!(mig_lists(task, &["--virtual-local-rank"]).0, ["MIG-c"]);
+}
+
+#[test]
+fn mig_instances_that_no_worker_can_reach_get_a_warning() {
+    for options in [&[][..], &["--framework", "none"]] {
+        let (lists, warnings) = mig_lists(json!({}), options);
+        assert_eq!(lists, [Value::Null]);
+        assert!(warnings.contains("-n 3 --virtual-local-rank"), "{warnings}");
+    }
+}
+
+#[test]
+fn workers_that_are_pinned_to_the_same_cpu_get_a_warning() {
+    let cpu = own_cpus().iter().next().unwrap().to_string();
+    let node = Node::new("gpus=2").with_gpu_near(0, 0, &cpu).with_gpu_near(1, 0, &cpu);
+    let run = node.muster(&["plan", "--numa-binding", "node", "true"]);
+    run.exited(0).said(&["confined to one core"]);
 }
 
 #[test]

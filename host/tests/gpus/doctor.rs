@@ -8,7 +8,7 @@ use crate::node::Node;
 
 /// The JSON report, of a doctor that must exit with this status.
 #[track_caller]
-fn report(node: &Node, options: &[&str], status: i32) -> Value {
+pub fn report(node: &Node, options: &[&str], status: i32) -> Value {
     let run = node.muster(&[&["doctor", "--json"], options].concat()).exited(status);
     let report: Value = serde_json::from_str(&run.stdout).unwrap();
     assert_eq!(report["status"] == "failure", status != 0);
@@ -18,12 +18,12 @@ fn report(node: &Node, options: &[&str], status: i32) -> Value {
     report
 }
 
-fn findings(report: &Value) -> impl Iterator<Item = &Value> {
+pub fn findings(report: &Value) -> impl Iterator<Item = &Value> {
     report["findings"].as_array().unwrap().iter()
 }
 
 #[track_caller]
-fn assert_finding(report: &Value, check: &str, status: &str, phrase: &str) {
+pub fn assert_finding(report: &Value, check: &str, status: &str, phrase: &str) {
     let fits = |finding: &Value| {
         let says = finding["message"].as_str().unwrap().contains(phrase);
         finding["check"] == check && finding["status"] == status && says
@@ -45,6 +45,7 @@ fn a_node_without_gpus_is_healthy() {
     let all = [
         "devices",
         "platform",
+        "framework",
         "peers",
         "coordinator",
         "shared-memory",
@@ -205,4 +206,23 @@ fn check_devices_passes_warnings_on_and_initialises_the_driver_once() {
         .said(&["GPU 1", "siblings"]);
     assert_eq!(run.sorted_lines().len(), 2);
     assert_eq!(node.callers_of("cuInit").len(), 1);
+}
+
+#[test]
+fn a_task_tests_only_its_own_gpu() {
+    let run = ["run", "--check-devices", "--no-roll-call", "true"];
+    let node = Node::new("gpus=3 exclusive=0").with_task(1, 3);
+    node.muster(&run).exited(0);
+    assert_eq!(["cuInit", "cuLaunchKernel"].map(|name| node.callers_of(name).len()), [1, 1]);
+
+    let report = report(&node, &[], 0);
+    let tested = [0, 1, 2].map(|gpu| report["measurements"][gpu].is_object());
+    assert_eq!(tested, [false, true, false]);
+    assert_finding(&report, "devices", "ok", "2 GPUs left untested");
+    assert_finding(&report, "framework", "ok", "sees 1 GPU");
+
+    for fault in ["exclusive=1", "crash=cuDevicePrimaryCtxRetain"] {
+        let node = Node::new(&format!("gpus=3 {fault}")).with_task(1, 3);
+        node.muster(&run).exited(125).said(&["GPU 1: ", "cuDevicePrimaryCtxRetain"]);
+    }
 }

@@ -8,4 +8,5 @@ mod discovery;
 mod doctor;
 // Never called from here: it is a module so that rustfmt and clippy see it.
 mod driver;
+mod framework;
 mod node;

@@ -21,6 +21,17 @@ static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     fs::read(library).unwrap()
 });
 
+/// Stands in for PyTorch, so that no test depends on whether this machine has it.
+const TORCH: &str = r#"
+import os, re
+__version__ = "9.9"
+class cuda:
+    is_available = lambda: True
+    def device_count():
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return len(listed.split(",")) if listed else int(re.search(r"gpus=(\d+)", os.environ["FAKE_CUDA"])[1])
+"#;
+
 /// Not in `/tmp`, from which some systems load no code.
 fn scratch() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -37,6 +48,8 @@ impl Node {
         let node = Self { root: scratch(), variables: Vec::new() }.with_library(&LIBRARY);
         node.with_variable("FAKE_CUDA", &format!("log=calls {settings}"))
             .with_variable("LD_LIBRARY_PATH", "lib")
+            .with_file("python/torch.py", TORCH)
+            .with_variable("PYTHONPATH", "python")
     }
 
     pub fn with_library(self, contents: &[u8]) -> Self {
@@ -77,6 +90,14 @@ impl Node {
     pub fn with_variable(mut self, name: &'static str, value: &str) -> Self {
         self.variables.push((name, value.to_owned()));
         self
+    }
+
+    /// Makes muster one of the tasks that `mpirun` has started on this node.
+    pub fn with_task(self, index: u32, count: u32) -> Self {
+        self.with_variable("OMPI_COMM_WORLD_RANK", &index.to_string())
+            .with_variable("OMPI_COMM_WORLD_LOCAL_RANK", &index.to_string())
+            .with_variable("OMPI_COMM_WORLD_SIZE", &count.to_string())
+            .with_variable("OMPI_COMM_WORLD_LOCAL_SIZE", &count.to_string())
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

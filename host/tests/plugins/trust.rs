@@ -97,6 +97,20 @@ fn a_framework_needs_the_grant_for_a_workers_command() {
 }
 
 #[test]
+fn a_framework_needs_the_grant_for_doctor_to_run_its_code() {
+    let rig = Rig::new(&fixture("framework"));
+    rig.write("open/unruly.py", "open('ran', 'w')");
+    let doctor = |options: &[&str]| {
+        let mut doctor = rig.muster(&["doctor", "--plugin=plugin.wasm", "--framework=unruly"]);
+        support::finish(doctor.args(options).env("PYTHONPATH", rig.path("open"))).exited(0).stdout
+    };
+    assert!(doctor(&[]).contains("--grant sets.steps@"));
+    assert!(!rig.path("ran").exists());
+    assert!(doctor(&[&rig.grant("sets.steps")]).contains("unruly imports"));
+    assert!(rig.path("ran").exists());
+}
+
+#[test]
 fn it_sees_its_own_settings_and_no_secrets_of_the_command_line() {
     let rig = Rig::platform();
     let line = ["--set=unruly.word=mine", "--env=A=private", "true", "--token", "hunter2"];

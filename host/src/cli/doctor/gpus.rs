@@ -7,8 +7,8 @@ use muster_runtime::devices::{
 use super::finding::{Finding, size};
 use crate::text::counted;
 
-/// One finding for the devices as a whole, then at least one for each GPU.
-pub fn findings(checkup: &Checkup, root: &DeviceRoot) -> Vec<Finding> {
+/// One finding for the devices as a whole, then at least one for each GPU that was selected.
+pub fn findings(checkup: &Checkup, selected: &[u32], root: &DeviceRoot) -> Vec<Finding> {
     if checkup.devices.kind == DeviceKind::None && root.has_nvidia_gpu() {
         return vec![Finding::warning(
             "devices",
@@ -17,7 +17,15 @@ pub fn findings(checkup: &Checkup, root: &DeviceRoot) -> Vec<Finding> {
         )];
     }
     let mut findings = vec![Finding::ok("devices", summary(&checkup.devices))];
-    for (index, result) in checkup.gpus.iter().enumerate() {
+    let is_selected = |index: usize| selected.contains(&(index as u32));
+    let others = (0..checkup.gpus.len()).filter(|&index| !is_selected(index)).count();
+    if others > 0 {
+        let message =
+            format!("{} left untested for the node's other tasks", counted(others as u64, "GPU"));
+        findings.push(Finding::ok("devices", message));
+    }
+    for (index, result) in checkup.gpus.iter().enumerate().filter(|&(index, _)| is_selected(index))
+    {
         let outcome = match result {
             Ok(measured) => {
                 let tested = size(measured.tested_bytes);
@@ -41,14 +49,21 @@ fn sentence(clause: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 
-fn summary(devices: &Devices) -> String {
-    let noun = match devices.kind {
-        DeviceKind::None => return "no accelerator is visible".to_owned(),
+/// What one device of this kind is called.
+pub fn noun(kind: DeviceKind) -> &'static str {
+    match kind {
         DeviceKind::Cuda => "GPU",
         DeviceKind::Tpu => "TPU device",
         DeviceKind::Neuron => "Neuron core",
-    };
-    let count = counted(devices.count, noun);
+        DeviceKind::None => "device",
+    }
+}
+
+fn summary(devices: &Devices) -> String {
+    if devices.kind == DeviceKind::None {
+        return "no accelerator is visible".to_owned();
+    }
+    let count = counted(devices.count, noun(devices.kind));
     match &devices.driver_version {
         Some(version) => format!("{count}, with a driver for CUDA {version}"),
         None => format!("{count}, counted but not tested"),

@@ -1,7 +1,7 @@
 //! Checks the job that `muster run` would join with the same options.
 
 use super::finding::Finding;
-use super::network;
+use super::{framework, network};
 use crate::contract::Place;
 use crate::planning::{self, Job, Planner, Roster, Site};
 use crate::present;
@@ -23,6 +23,14 @@ pub fn check(planner: &Planner) -> Vec<Finding> {
     findings
 }
 
+/// The devices that the job would use, if it can be worked out without running any set-up.
+pub fn devices_in_use(planner: &Planner) -> Option<Vec<u32>> {
+    let (platform, planning::Finding::Answer(answer)) = planner.search().outcome.ok()? else {
+        return None;
+    };
+    Some(planner.job(platform, *answer).ok()?.devices_in_use())
+}
+
 fn examine(planner: &Planner, findings: &mut Vec<Finding>) -> Result<(), Refusal> {
     let warning = |message: &String| Finding::warning(CHECK, message, EXPLAIN);
     let search = planner.search();
@@ -40,6 +48,7 @@ fn examine(planner: &Planner, findings: &mut Vec<Finding>) -> Result<(), Refusal
     let secrets = plan.secrets();
     let warnings = plan.all_effects().into_iter().flat_map(|effects| &effects.warnings);
     findings.extend(warnings.map(|message| warning(&secrets.mask(message).to_string())));
+    findings.extend(framework::check(&job));
     findings.extend([peers(&job, &roster), coordinator(&job, &roster)]);
     findings.extend((!job.topology.stands_alone()).then(|| roll_call(&job)));
     Ok(())

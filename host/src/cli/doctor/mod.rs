@@ -1,6 +1,7 @@
 //! `muster doctor`, and the part of it that `--check-devices` runs.
 
 mod finding;
+mod framework;
 mod gpus;
 mod job;
 mod limits;
@@ -17,6 +18,7 @@ use serde::Serialize;
 use super::{pretty_json, print};
 use crate::configuration::Scope;
 use crate::options::{Choices, CommandWords};
+use crate::planning::Planner;
 use crate::refusal::Refusal;
 use crate::surroundings::Live;
 use finding::{Finding, Status};
@@ -37,7 +39,7 @@ struct ReportJson<'a> {
     /// The worst of the findings.
     status: Status,
     devices: &'a Devices,
-    /// By index; null for a GPU that failed.
+    /// By index; null for a GPU that failed or was not tested.
     measurements: Vec<Option<&'a Measurements>>,
     findings: &'a [Finding],
 }
@@ -45,9 +47,10 @@ struct ReportJson<'a> {
 impl DoctorArgs {
     pub fn execute(self) -> Result<ExitCode> {
         let choices = self.choices.configured(Scope::Machine)?;
-        let (checkup, mut findings) = examine_devices(&choices);
-        let node = Rc::new(Live::new(Some(checkup.devices.clone())));
-        findings.extend(job::check(&super::planner(node, choices, &CommandWords::default())?));
+        let node = Rc::new(Live::new(choices.devices.assumed()));
+        let mut planner = super::planner(node, choices, &CommandWords::default())?;
+        let (checkup, mut findings) = examine_devices(&mut planner);
+        findings.extend(job::check(&planner));
         findings.extend(limits::check(&DeviceRoot::from_env()));
 
         let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Status::Ok);
@@ -65,15 +68,15 @@ impl DoctorArgs {
     }
 }
 
-/// This machine, with its GPUs tested if `--check-devices` asks for that.
+/// Tests the GPUs of the planner's node, if `--check-devices` asks for that.
 ///
 /// A failure is kept for whoever asks for the devices, so that it ends the run like any other
 /// refusal, with the platform's failure files written.
-pub fn node_to_run_on(choices: &Choices) -> Live {
-    if !choices.devices.check_devices {
-        return Live::new(choices.devices.assumed());
+pub fn check_devices(planner: &mut Planner) {
+    if !planner.choices.devices.check_devices {
+        return;
     }
-    let (checkup, findings) = examine_devices(choices);
+    let (_, findings) = examine_devices(planner);
     let mut failures = Vec::new();
     for finding in findings {
         let (subject, remedy) = (finding.subject(), finding.remedy.unwrap_or_default());
@@ -84,25 +87,33 @@ pub fn node_to_run_on(choices: &Choices) -> Live {
             Status::Failure => failures.push(text),
         }
     }
-    match failures.is_empty() {
-        true => Live::new(Some(checkup.devices)),
-        false => Live::with_unfit_devices(format!(
-            "--check-devices finds this node unfit to train\n{}",
-            failures.join("\n")
-        )),
+    if !failures.is_empty() {
+        let reason =
+            format!("--check-devices finds this node unfit to train\n{}", failures.join("\n"));
+        planner.node = Rc::new(Live::with_unfit_devices(reason));
     }
 }
 
-fn examine_devices(choices: &Choices) -> (Checkup, Vec<Finding>) {
-    if let Some(devices) = choices.devices.assumed() {
+/// Tests the job's GPUs, and gives the planner the devices, so that the driver starts only once.
+///
+/// Other tasks' GPUs are left alone: in exclusive mode, a GPU admits only one process.
+fn examine_devices(planner: &mut Planner) -> (Checkup, Vec<Finding>) {
+    if planner.choices.devices.assumed().is_some() {
         let finding = Finding::ok("devices", "not looked for, as --devices none asks");
-        return (Checkup { devices, gpus: Vec::new() }, vec![finding]);
+        return (Checkup::default(), vec![finding]);
     }
-    match devices::check() {
-        Ok(checkup) => {
-            let findings = gpus::findings(&checkup, &DeviceRoot::from_env());
-            (checkup, findings)
-        }
-        Err(error) => (Checkup::default(), vec![gpus::driver_failure(&error)]),
-    }
+    let node_with = |devices: &Devices| Rc::new(Live::new(Some(devices.clone())));
+    let mut selected = Vec::new();
+    let checked = devices::check_selected(|gpus| {
+        planner.node = node_with(gpus);
+        selected = job::devices_in_use(planner).unwrap_or_else(|| (0..gpus.count).collect());
+        selected.clone()
+    });
+    let findings = match &checked {
+        Ok(checkup) => gpus::findings(checkup, &selected, &DeviceRoot::from_env()),
+        Err(error) => vec![gpus::driver_failure(error)],
+    };
+    let checkup = checked.unwrap_or_default();
+    planner.node = node_with(&checkup.devices);
+    (checkup, findings)
 }

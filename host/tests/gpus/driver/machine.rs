@@ -9,6 +9,7 @@
 //! | `on=GPU` | Those four happen only in that GPU's context |
 //! | `miscompute=GPU`, `stuck-bit=GPU`, `aliased=GPU`, `lossy-link=GPU` | The GPU damages data |
 //! | `slow=GPU`, `busy=GPU` | Its link to the host is slow; 3/4 of its memory is taken |
+//! | `exclusive=GPU` | Another process holds it, in exclusive-process mode |
 //! | `mig=GPU` | It is one MIG instance of a larger GPU |
 //!
 //! GPUs are numbered in PCI order, and are peers in groups of four. The last is the fastest, so it
@@ -25,6 +26,7 @@ pub type Status = u32;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const NOT_INITIALIZED: Status = 3;
+pub const DEVICE_UNAVAILABLE: Status = 46;
 pub const NO_DEVICE: Status = 100;
 pub const INVALID_DEVICE: Status = 101;
 pub const INVALID_CONTEXT: Status = 201;

@@ -30,6 +30,7 @@ impl Machine {
 unsafe extern "C" fn cuDevicePrimaryCtxRetain(out: &mut usize, device: i32) -> Status {
     call("cuDevicePrimaryCtxRetain", |machine| {
         let gpu = machine.gpu(device)?;
+        require(!has(gpu, "exclusive"), DEVICE_UNAVAILABLE)?;
         machine.retained.insert(gpu);
         *out = gpu + 1;
         Ok(())
