@@ -98,6 +98,10 @@ impl TorchrunOptions {
         self.rdzv_conf.as_ref()?.join_timeout
     }
 
+    pub fn is_c10d(&self) -> bool {
+        self.rdzv_backend.as_deref() == Some("c10d")
+    }
+
     /// Whether this stream goes to the log files instead of the console.
     pub fn diverts(&self, local_rank: u32, stream: Stream) -> bool {
         let has =

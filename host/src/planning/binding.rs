@@ -13,6 +13,8 @@ use crate::refusal::Refusal;
 use crate::text::counted;
 
 const VISIBLE_DEVICES: &str = VisibleDevices::VARIABLE;
+/// A key of a position's `extra`: `PLACE/COUNT` among the members that see this member's devices.
+const DEVICE_SHARE: &str = "device-share";
 
 /// One worker's share of the node.
 #[derive(Clone, Debug)]
@@ -39,7 +41,8 @@ pub fn bind(job: &Job, first_rank: u32) -> Result<Vec<Binding>, Refusal> {
 
     let bind_one = |index| {
         let local_rank = first_local_rank + index;
-        let (place, sharers) = if private { (0, 1) } else { (local_rank, workers_on_node(job)) };
+        let (place, sharers) =
+            if private { private_share(job) } else { (local_rank, workers_on_node(job)) };
         let devices = share(job.devices.count, place, sharers, job.preferences.devices_per_worker);
         let hidden = hide_others && devices.len() < job.devices.count as usize;
         let env = match hidden {
@@ -96,7 +99,10 @@ fn workers_on_node(job: &Job) -> u32 {
 
 /// How many of the devices that this member sees are its own share.
 pub fn own_devices(job: &Job) -> u32 {
-    let sharers = if has_private_devices(job) { 1 } else { job.topology.position().local_count };
+    let sharers = match has_private_devices(job) {
+        true => private_share(job).1,
+        false => job.topology.position().local_count,
+    };
     job.devices.count / sharers
 }
 
@@ -108,6 +114,16 @@ fn has_private_devices(job: &Job) -> bool {
         return false;
     }
     position.local_count > 1 && visible > 0 && (position.private_devices || visible == 1)
+}
+
+/// This member's place among those that are shown its private devices, and how many they are.
+fn private_share(job: &Job) -> (u32, u32) {
+    let extra = job.topology.position().extra;
+    let stated = extra.iter().find(|(key, _)| key == DEVICE_SHARE).and_then(|(_, share)| {
+        let (place, sharers) = share.split_once('/')?;
+        Some((place.parse().ok()?, sharers.parse().ok()?))
+    });
+    stated.filter(|(place, sharers)| place < sharers).unwrap_or((0, 1))
 }
 
 /// Every worker is about to be told that its device is number 0, which must not be the same one.

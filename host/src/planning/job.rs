@@ -2,7 +2,7 @@
 
 use muster_runtime::devices::{DeviceKind, Devices};
 
-use super::reconcile::reconcile;
+use super::reconcile::{explain_overruled, reconcile};
 use super::{Interpreter, Planner, binding};
 use crate::contract::{Answer, CommandKind, Effects, Place, Preferences, Request, Topology};
 use crate::limits;
@@ -44,6 +44,7 @@ impl Planner {
         let so_far = self.choices.with_defaults(&platform.to_string(), &options)?;
         let framework = self.catalog.find(Kind::Framework, &so_far.plugins.framework)?;
         let topology = reconcile(topology, &so_far, &self.node.hostname())?;
+        explain_overruled(&topology, &so_far, &mut effects);
 
         let preferences =
             framework.prefer(&self.node, &self.request(&so_far, command.clone()), &topology)?;

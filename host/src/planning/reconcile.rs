@@ -1,9 +1,14 @@
 //! Squares the platform's topology with the options.
 
-use crate::contract::{Endpoint, Topology};
+use std::net::IpAddr;
+
+use crate::contract::{Effects, Endpoint, Place, Topology};
 use crate::options::Choices;
 use crate::refusal::Refusal;
 use crate::text::counted;
+
+/// A key of a coordinator's `extra`: the platform has weighed `--master-addr` and `--master-port`.
+const SETTLED: &str = "settled";
 
 /// The options may move the coordinator or leave the job, but may not contradict its shape.
 pub fn reconcile(
@@ -22,9 +27,10 @@ pub fn reconcile(
     }
     check_shape(&topology, choices)?;
 
-    if options.master_addr.is_some() || options.master_port.is_some() {
+    if !is_settled(&topology) && (options.master_addr.is_some() || options.master_port.is_some()) {
+        let asked = options.master_addr.as_ref().filter(|host| !is_out_of_reach(host, &topology));
         let given = topology.coordinator.take();
-        let host = options.master_addr.as_ref().or(given.as_ref().map(|given| &given.host));
+        let host = asked.or(given.as_ref().map(|given| &given.host));
         let port = options.master_port.or(given.as_ref().and_then(|given| given.port));
         topology.coordinator = match host {
             Some(host) => Some(Endpoint::new(host, port)),
@@ -39,6 +45,52 @@ pub fn reconcile(
         ));
     }
     Ok(topology)
+}
+
+/// Tells the user of each option that [`reconcile`] set aside in making `topology`.
+pub fn explain_overruled(topology: &Topology, choices: &Choices, effects: &mut Effects) {
+    if let (Some(asked), Some(first)) = (&choices.job.master_addr, &topology.coordinator)
+        && !is_settled(topology)
+        && *asked != first.host
+    {
+        effects.warnings.push(format!(
+            "--master-addr is a loopback address, which no other node can reach. They meet at {}.",
+            first.host
+        ));
+    }
+    if let Some((given, found)) = conflicting_ranks(topology, choices) {
+        effects.notes.push(format!(
+            "--node-rank {given} has no effect under c10d. According to {} this is node {found}.",
+            topology.source
+        ));
+    }
+}
+
+fn is_settled(topology: &Topology) -> bool {
+    topology.coordinator.iter().flat_map(|first| &first.extra).any(|(key, _)| key == SETTLED)
+}
+
+/// Whether `host` is loopback, while the platform has a better address and hosts that need it.
+fn is_out_of_reach(host: &str, topology: &Topology) -> bool {
+    let Some(first) = topology.coordinator.as_ref().filter(|first| !is_loopback(&first.host))
+    else {
+        return false;
+    };
+    let is_one_host = topology.knows_all_nodes()
+        && topology.nodes.iter().all(|node| node.address.host == first.host);
+    is_loopback(host) && !is_on_one_node(topology) && !is_one_host
+}
+
+fn is_loopback(host: &str) -> bool {
+    let is_own = |address: IpAddr| address.is_loopback() || address.is_unspecified();
+    let label = host.split('.').next().unwrap_or(host);
+    label.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_own)
+}
+
+/// The rank in `--node-rank` and the platform's, if both are known and they differ.
+fn conflicting_ranks(topology: &Topology, choices: &Choices) -> Option<(u32, u32)> {
+    let Place::Member(position) = &topology.place else { return None };
+    choices.job.node_rank.zip(position.node_rank).filter(|(given, found)| given != found)
 }
 
 /// Where the workers of a single node meet.
@@ -64,8 +116,9 @@ fn check_shape(topology: &Topology, choices: &Choices) -> Result<(), Refusal> {
     {
         return contradiction("nnodes", given, format!("the job has {}", counted(found, "node")));
     }
-    if let (Some(given), Some(found)) = (choices.job.node_rank, topology.position().node_rank)
-        && given != found
+    // torchrun ignores the rank under c10d, so working scripts give every node the same one.
+    if let Some((given, found)) = conflicting_ranks(topology, choices)
+        && !choices.torchrun.is_c10d()
     {
         return contradiction("node-rank", given, format!("this is node {found}"));
     }

@@ -5,6 +5,9 @@ use crate::contract::{Answer, Detection, Effects, Request};
 use crate::plugin::{Kind, Plugin, expand_path};
 use crate::refusal::Refusal;
 
+/// A key of a topology's `extra`: a later platform that finds a group takes this one's place.
+const YIELDS_TO_GROUP: &str = "yields-to-group";
+
 pub struct Search<'a> {
     /// One for each platform, in the order of their priority.
     pub verdicts: Vec<Verdict<'a>>,
@@ -24,8 +27,29 @@ pub struct Verdict<'a> {
     pub reason: String,
 }
 
+impl Search<'_> {
+    /// The answer so far, if it is a job of one member.
+    fn lone_answer(&mut self) -> Option<&mut Answer> {
+        match &mut self.outcome {
+            Ok((_, Finding::Answer(answer)))
+                if answer.topology.member_count == 1 && answer.topology.role().is_none() =>
+            {
+                Some(answer)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the answer so far rests on evidence so weak that a group would outrank it.
+    fn yields_to_group(&mut self) -> bool {
+        let has_key = |(key, _): &(String, String)| key == YIELDS_TO_GROUP;
+        self.lone_answer().is_some_and(|answer| answer.topology.extra.iter().any(has_key))
+    }
+}
+
 impl Planner {
-    /// Asks the platforms in turn. The first that is present decides, even by refusing.
+    /// Asks the platforms in turn. The first that is present decides, even by refusing, unless
+    /// it yields to a group that a later one finds.
     pub fn search(&self) -> Search<'_> {
         let nowhere = Refusal::new(
             "--platform",
@@ -41,10 +65,17 @@ impl Planner {
         let mut winner = None;
         for platform in self.catalog.of_kind(Kind::Platform) {
             let (chosen, reason) = match winner {
+                Some(winner) if search.yields_to_group() => {
+                    self.challenge(winner, platform, &request, &mut search)
+                }
                 Some(winner) => (false, format!("not asked, because {winner} comes first")),
                 None => self.ask(platform, &request, &mut search),
             };
             if chosen {
+                for earlier in search.verdicts.iter_mut().filter(|earlier| earlier.chosen) {
+                    earlier.chosen = false;
+                    earlier.reason += &format!(", but {} has stronger evidence", platform.name());
+                }
                 winner = Some(platform.name());
             }
             search.verdicts.push(Verdict { platform: platform.name(), chosen, reason });
@@ -104,6 +135,29 @@ impl Planner {
             Err(refusal) => Err(refusal),
         };
         (true, occasion)
+    }
+
+    /// Asks `platform` whether it knows of a group, which would outrank the lone job of `winner`.
+    fn challenge<'a>(
+        &self,
+        winner: &str,
+        platform: &'a Plugin,
+        request: &Request,
+        search: &mut Search<'a>,
+    ) -> (bool, String) {
+        let outcome = Err(Refusal::new(platform.name(), "it is absent", ""));
+        let mut rival = Search { verdicts: Vec::new(), warnings: Vec::new(), outcome };
+        let (decides, reason) = self.ask(platform, request, &mut rival);
+        search.warnings.append(&mut rival.warnings);
+        if let (Some(theirs), Some(ours)) = (rival.lone_answer(), search.lone_answer()) {
+            // They may tell of a group that the node cannot join.
+            ours.effects.warnings.append(&mut theirs.effects.warnings);
+            return (false, format!("it finds no group, and {winner} comes first"));
+        }
+        if decides {
+            search.outcome = rival.outcome;
+        }
+        (decides, reason)
     }
 
     /// `--nnodes 1` needs no topology. A platform that gives more than that, or is the last resort,

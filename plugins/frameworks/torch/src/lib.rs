@@ -82,7 +82,10 @@ fn shared_variables(request: &Request, layout: &Layout) -> Vec<EnvChange> {
 
 fn worker(layout: &Layout, slot: &Slot) -> Worker {
     let (local_rank, reason) = match slot.isolated {
-        true => (0, "this worker sees only its own device, and cuda:LOCAL_RANK must exist"),
+        true => (
+            slot.devices.first().copied().unwrap_or(0),
+            "this worker sees only some devices, and cuda:LOCAL_RANK must be its own",
+        ),
         false => (slot.local_rank, "this worker's place on its node"),
     };
     let Layout { scratch_directory, attempt, .. } = layout;

@@ -9,6 +9,12 @@ use crate::{Variable, hosts};
 /// Below torch's usual ports, Kubernetes' node ports and the ports of outgoing connections.
 const DERIVED_PORTS: Range<u16> = 18_000..29_000;
 
+/// A key of a topology's `extra`: what the roll call should say if members never arrive.
+pub const MISSING_HINT: &str = "missing-hint";
+
+/// A key of a coordinator's `extra`: the platform has weighed `--master-addr` and `--master-port`.
+const SETTLED: &str = "settled";
+
 /// Has no factor in common with the number of ports, so steps use them all before any repeats.
 const STEP_STRIDE: u64 = 37;
 
@@ -40,11 +46,24 @@ impl JobId {
     }
 }
 
-/// The address that a flag gives for member 0.
+/// The endpoint in the flags, unless its port is 0. That asks torchrun for any free port, which
+/// no other member could know.
+fn endpoint_flag(request: &Request) -> Option<Variable> {
+    Variable::flag(request, "rdzv-endpoint").filter(|at| !at.value.ends_with(":0"))
+}
+
+/// Under `c10d` torchrun ignores `--master-addr` and `--master-port`, so scripts pass anything.
+fn endpoint_leads(request: &Request) -> bool {
+    request.option("rdzv-backend") == Some("c10d") && endpoint_flag(request).is_some()
+}
+
+/// The address that a flag gives for member 0. Of two, one that is not loopback is preferred.
 pub fn address_flag(request: &Request) -> Option<Variable> {
-    // Port 0 asks torchrun for any free port, which no other member could know.
-    let endpoint = Variable::flag(request, "rdzv-endpoint").filter(|at| !at.value.ends_with(":0"));
-    Variable::flag(request, "master-addr").or(endpoint)
+    let mut flags = [Variable::flag(request, "master-addr"), endpoint_flag(request)];
+    if endpoint_leads(request) {
+        flags.reverse();
+    }
+    flags.into_iter().flatten().min_by_key(hosts::names_loopback)
 }
 
 /// The address that the user gave for member 0.
@@ -64,10 +83,33 @@ pub fn given_port(node: &dyn Surroundings, request: &Request) -> Result<Option<u
     }
 }
 
+/// The port that the user gave for member 0, whose address has the port `in_address`.
+pub fn port(
+    node: &dyn Surroundings,
+    request: &Request,
+    in_address: Option<u16>,
+) -> Result<Option<u16>, Refusal> {
+    let flag_wins = request.option("master-port").is_some() && !endpoint_leads(request);
+    in_address.filter(|_| !flag_wins).map_or_else(|| given_port(node, request), |it| Ok(Some(it)))
+}
+
+/// Tells muster to leave a group's coordinator where it is, because the flags have been weighed.
+pub fn settle(topology: &mut Topology) {
+    if let Some(coordinator) = topology.coordinator.as_mut().filter(|_| topology.member_count > 1) {
+        coordinator.extra.push((SETTLED.into(), "true".into()));
+    }
+}
+
+/// Says that the loopback address in the variable or flag `name` gives way to `host`.
+pub fn loopback_warning(name: &str, host: &str) -> String {
+    format!("{name} is a loopback address, which no other node can reach. They meet at {host}.")
+}
+
 /// Answers with `topology`, for a job on hosts that other jobs may share.
 ///
 /// The topology's coordinator is the scheduler's name for the host of member 0. The user may give
-/// a better address for it, such as that of a faster network, but not that of another of `hosts`.
+/// a better address for it, such as that of a faster network. That cannot be another of `hosts`,
+/// nor loopback if the job has several nodes.
 pub fn answer(
     node: &dyn Surroundings,
     request: &Request,
@@ -81,21 +123,32 @@ pub fn answer(
     if let Some(given) = given_address(node, request) {
         let address = given.endpoint()?;
         meeting.port = address.port;
-        match hosts::find(hosts, &address.host).filter(|&place| hosts[place] != meeting.host) {
-            None => meeting.host = address.host,
-            Some(_) => answer.effects.warnings.push(format!(
+        let spans_hosts = topology.node_count != Some(1) && !hosts::is_loopback(&meeting.host);
+        let other = hosts::find(hosts, &address.host).filter(|&at| hosts[at] != meeting.host);
+        if spans_hosts && hosts::is_loopback(&address.host) {
+            answer.effects.warnings.push(loopback_warning(&given.name, &meeting.host));
+        } else if other.is_some() {
+            answer.effects.warnings.push(format!(
                 "{} names {}, but rank 0 runs on {}, and the others must meet it there.",
                 given.name, address.host, meeting.host
-            )),
+            ));
+        } else {
+            meeting.host = address.host;
         }
     }
-    if meeting.port.is_none() {
-        // A lone member can take any free port.
-        let derived = job.as_ref().filter(|_| topology.member_count > 1).map(JobId::port);
-        meeting.port = given_port(node, request)?.or(derived);
+    if topology.node_count != Some(1) && hosts::is_loopback(&meeting.host) {
+        answer.effects.warnings.push(format!(
+            "The nodes are to meet at {}, which works only if they are all one machine. \
+             Otherwise put the address of rank 0's host in MASTER_ADDR.",
+            meeting.host
+        ));
     }
+    // A lone member can take any free port.
+    let derived = job.as_ref().filter(|_| topology.member_count > 1).map(JobId::port);
+    meeting.port = port(node, request, meeting.port)?.or(derived);
     topology.coordinator = Some(meeting);
     topology.job_id = job.map(|job| job.text);
+    settle(topology);
     Ok(answer)
 }
 
@@ -131,13 +184,15 @@ mod tests {
     }
 
     #[test]
-    fn the_users_address_is_kept_unless_it_is_another_members() {
+    fn the_users_address_is_kept_unless_it_is_another_members_or_loopback() {
         for (address, meeting, warnings) in [
             ("a-ib", "a-ib", 0),
             ("a.example.org:7", "a.example.org:7", 0),
             ("[fd00::1]", "fd00::1", 0),
             ("", "a", 0),
             ("b.example.org:7", "a:7", 1),
+            ("localhost", "a", 1),
+            ("127.0.1.1:7", "a:7", 1),
         ] {
             assert_eq!(meet(&[("MASTER_ADDR", address)]), Ok((meeting.into(), warnings)));
         }

@@ -36,6 +36,13 @@ impl Manager {
     }
 }
 
+/// Describes how the job ends if this process is in a scheduler's job, whoever started it there.
+pub fn describe_enclosing_job(node: &dyn Surroundings, topology: &mut Topology) {
+    if let Some(scheduler) = Scheduler::around(node) {
+        Manager::Scheduler(scheduler).describe(node, topology);
+    }
+}
+
 fn end_time(node: &dyn Surroundings, scheduler: Scheduler) -> Option<u64> {
     match scheduler {
         Scheduler::Slurm => {

@@ -10,13 +10,16 @@ pub fn describe_job(request: &Request) -> bool {
 
 /// Amends what a scheduler's variables say where `--nnodes` shows that the user knows better.
 pub fn heed(request: &Request, detection: Detection) -> Detection {
+    give_way(detection, request.option("nnodes").is_some(), describe_job(request))
+}
+
+/// The same for a user who `counts_nodes`, and who perhaps `describes_job` in full.
+pub fn give_way(detection: Detection, counts_nodes: bool, describes_job: bool) -> Detection {
     match detection {
         // Its warnings would suggest a launcher to someone who chose to do without.
-        Detection::Absent(absence) if request.option("nnodes").is_some() => {
-            Detection::absent(absence.reason)
-        }
-        Detection::Found(answer) if answer.topology.member_count == 1 && describe_job(request) => {
-            Detection::absent("only one task was started here, and the flags describe the rest")
+        Detection::Absent(absence) if counts_nodes => Detection::absent(absence.reason),
+        Detection::Found(answer) if answer.topology.member_count == 1 && describes_job => {
+            Detection::absent("only one task was started here, and the options describe the rest")
         }
         detection => detection,
     }

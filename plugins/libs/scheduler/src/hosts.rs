@@ -45,6 +45,27 @@ pub fn find(hosts: &[String], name: &str) -> Option<usize> {
     })
 }
 
+/// Whether `host` is this node's own name, short or in full.
+pub fn is_own(node: &dyn Surroundings, host: &str) -> bool {
+    find(&[node.hostname()], host).is_some()
+}
+
+/// Whether `host` leads every node that dials it back to that node itself.
+pub fn is_loopback(host: &str) -> bool {
+    match host.parse::<IpAddr>().map(|address| address.to_canonical()) {
+        Ok(address) => address.is_loopback() || address.is_unspecified(),
+        Err(_) => {
+            let label = short(host).to_ascii_lowercase();
+            matches!(&*label, "localhost" | "localhost4" | "localhost6" | "ip6-localhost")
+        }
+    }
+}
+
+/// Whether `address` holds a loopback host, with or without a port.
+pub fn names_loopback(address: &Variable) -> bool {
+    address.endpoint().is_ok_and(|address| is_loopback(&address.host))
+}
+
 fn short(host: &str) -> &str {
     match host.split_once('.') {
         Some((label, _)) if host.parse::<IpAddr>().is_err() => label,
@@ -82,6 +103,15 @@ mod tests {
     #[test]
     fn only_host_names_are_taken() {
         assert!(read("a $(b)").unwrap_err().cause.contains("`$(b)`, which is no host name"));
+    }
+
+    #[test]
+    fn loopback_is_known_in_each_of_its_spellings() {
+        let is_named = |text| names_loopback(&Variable::new("ADDRESS", text).unwrap());
+        let names = ["localhost:1", "LOCALHOST", "localhost.localdomain", "ip6-localhost"];
+        let numbers = ["127.0.1.1", "0.0.0.0:1", "[::1]:1", "::", "::ffff:127.0.0.1"];
+        assert!(names.into_iter().chain(numbers).all(is_named));
+        assert!(!["localhost-2", "10.127.0.1", "fd00::1", "a b"].into_iter().any(is_named));
     }
 
     #[test]

@@ -1,13 +1,17 @@
-//! What the platforms for Slurm, MPI, Kubernetes, LSF and PBS share.
+//! What the platforms for schedulers, launchers and Kubernetes share.
 
 pub mod allocation;
+pub mod azure;
 pub mod coordinator;
 pub mod ending;
 pub mod flags;
 pub mod hosts;
+pub mod processes;
 #[cfg(test)]
 mod properties;
 mod ranks;
+pub mod signs;
+pub mod torchrun;
 mod variable;
 
 use muster_sdk::{Absence, Detection};

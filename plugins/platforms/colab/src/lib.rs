@@ -4,6 +4,7 @@ use muster_sdk::{
     Accelerator, Answer, Detection, Endpoint, Platform, Refusal, Request, Surroundings, Topology,
     excerpt,
 };
+use scheduler::ending;
 use tpu::{Source, value};
 
 struct Colab;
@@ -21,6 +22,9 @@ const SIGNS: [(&str, &str); 7] = [
     ("COLAB_TPU_ADDR", "Colab"),
 ];
 
+/// A key of a topology's `extra`: a later platform that finds a group takes this one's place.
+const YIELDS_TO_GROUP: &str = "yields-to-group";
+
 /// Every TPU node that a notebook could have was a v2-8 or a v3-8.
 const NODE_CHIPS: u32 = 4;
 const NODE_CORES: u32 = 8;
@@ -36,8 +40,12 @@ impl Platform for Colab {
             0 => without_chips(node, request, service)?,
             _ => tpu::detect(node, request, slice_source(node))?,
         };
-        // A spawned process cannot see the functions that a notebook's cells define.
-        answer.suggest("start-method", "fork");
+        // A spawned process cannot see the functions that a notebook's cells define. A job of
+        // several hosts is no notebook, whatever its image says.
+        if answer.topology.member_count == 1 {
+            answer.suggest("start-method", "fork");
+        }
+        ending::describe_enclosing_job(node, &mut answer.topology);
         Ok(answer.into())
     }
 }
@@ -57,6 +65,8 @@ fn without_chips(
     service: &str,
 ) -> Result<Answer, Refusal> {
     let mut answer = Answer::new(Topology::alone(service, &node.hostname()));
+    // The signs are part of the images, which also run in pods and on clusters.
+    answer.topology.extra.push((YIELDS_TO_GROUP.into(), "true".into()));
     let Some(address) = tpu_node_address(node)? else {
         tpu::chosen_chip(request, 0)?;
         if is_tpu_runtime(node) {

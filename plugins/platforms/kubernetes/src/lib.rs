@@ -12,9 +12,9 @@ mod tests;
 mod volcano;
 
 use muster_sdk::{
-    Answer, Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology,
+    Answer, Detection, Endpoint, Node, Place, Platform, Refusal, Request, Surroundings, Topology,
 };
-use scheduler::{Variable, coordinator, flags, hosts, near_miss};
+use scheduler::{Variable, coordinator, flags, hosts, near_miss, torchrun};
 
 use crate::numbering::Numbering;
 use crate::volcano::Volcano;
@@ -35,8 +35,15 @@ fn detect_group(node: &dyn Surroundings, request: &Request) -> Result<Detection,
         return Ok(near_miss("nothing gives this pod a rank in a group", missing_size(node)));
     };
     let listed = volcano.as_ref().map_or(&[][..], |volcano| &volcano.hosts);
-    let coordinator = address::find(node, request, &numbering, listed.first())?;
+    let meeting = address::find(node, request, &numbering, listed.first())?;
+    let (coordinator, warning) = meeting.map(|at| (at.address, at.warning)).unzip();
+    if is_left_over(node, &numbering, coordinator.as_ref()) {
+        return Ok(Detection::absent("no other pod can reach the address beside WORLD_SIZE"));
+    }
     let mut answer = Answer::new(topology(node, &numbering, coordinator, listed));
+    answer.effects.warnings.extend(warning.flatten());
+    coordinator::settle(&mut answer.topology);
+    torchrun::pass_on_backend(node, request, &mut answer);
     answer.topology.job_id = address::job_id(node, listed.first());
     if numbering.source == numbering::JAX_SIZE {
         answer.suggest("framework", "jax");
@@ -47,6 +54,14 @@ fn detect_group(node: &dyn Surroundings, request: &Request) -> Result<Detection,
     Ok(answer.into())
 }
 
+/// Beside a loopback address, `WORLD_SIZE` is most likely an image's or a shell's own export.
+fn is_left_over(node: &dyn Surroundings, numbering: &Numbering, first: Option<&Endpoint>) -> bool {
+    numbering.source == numbering::WORLD_SIZE
+        && numbering.size > 1
+        && first.is_some_and(|first| hosts::is_loopback(&first.host))
+        && !address::is_told_localhost(node)
+}
+
 /// `listed` are Volcano's hosts, which are the group's if they are numbered like it.
 fn topology(
     node: &dyn Surroundings,
@@ -55,14 +70,17 @@ fn topology(
     listed: &[String],
 ) -> Topology {
     let Some(first) = &coordinator else { return Topology::alone(source, &node.hostname()) };
-    let same_order = source == volcano::SOURCE || hosts::find(listed, &first.host) == Some(0);
+    let same_order = rank.is_some()
+        && (source == volcano::SOURCE || hosts::find(listed, &first.host) == Some(0));
     let nodes = match listed.len() == size as usize && same_order {
         true => listed,
         false => std::slice::from_ref(&first.host),
     };
     let nodes =
         (0..).zip(nodes).map(|(rank, host)| Node::new(rank, Endpoint::host(host))).collect();
-    Topology { nodes, ..Topology::of_count(source, coordinator, size, rank) }
+    let topology =
+        Topology { nodes, ..Topology::of_count(source, coordinator, size, rank.unwrap_or(0)) };
+    if rank.is_some() { topology } else { Topology { place: Place::Unranked, ..topology } }
 }
 
 fn workers_per_pod(node: &dyn Surroundings, request: &Request) -> Result<Option<String>, Refusal> {
@@ -78,7 +96,8 @@ fn workers_per_pod(node: &dyn Surroundings, request: &Request) -> Result<Option<
 
 /// An index alone marks independent pods, but with an address they were meant to meet.
 fn missing_size(node: &dyn Surroundings) -> Option<String> {
-    let index = Variable::first(node, numbering::ANY_RANK)?;
+    // Any node can have a RANK, so the warning about that one is the last platform's to give.
+    let index = Variable::first(node, numbering::ANY_RANK).filter(|index| index.name != "RANK")?;
     let address = coordinator::given_address(node, &Request::default())?;
     Some(format!(
         "This pod has {} and {}, but nothing says how many pods there are, so it runs alone. \

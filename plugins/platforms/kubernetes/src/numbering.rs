@@ -1,11 +1,13 @@
 //! How many pods the group has, and which one this is.
 
 use muster_sdk::{Refusal, Request, Surroundings};
-use scheduler::{Variable, flags};
+use scheduler::signs::NODE_COUNTS;
+use scheduler::{Variable, flags, torchrun};
 
 use crate::volcano::{self, Volcano};
 
 pub const JAX_SIZE: &str = "JAX_NUM_PROCESSES";
+pub const WORLD_SIZE: &str = "WORLD_SIZE";
 
 /// Each size, with the rank that its controller sets beside it. `WORLD_SIZE` comes last because
 /// it counts pods only where no other is set.
@@ -13,7 +15,7 @@ const CONVENTIONS: [(&str, &str); 4] = [
     ("PET_NNODES", "PET_NODE_RANK"),
     (JAX_SIZE, "JAX_PROCESS_ID"),
     ("LWS_GROUP_SIZE", "LWS_WORKER_INDEX"),
-    ("WORLD_SIZE", "RANK"),
+    (WORLD_SIZE, "RANK"),
 ];
 
 /// What numbers a pod, the most specific first.
@@ -24,7 +26,8 @@ pub struct Numbering {
     /// What gave the size.
     pub source: String,
     pub size: u32,
-    pub rank: u32,
+    /// None leaves the rank to the roll call.
+    pub rank: Option<u32>,
 }
 
 impl Numbering {
@@ -34,27 +37,30 @@ impl Numbering {
         request: &Request,
         volcano: Option<&Volcano>,
     ) -> Result<Option<Self>, Refusal> {
-        let index = Variable::first(node, ANY_RANK);
-        let is_numbered = index.is_some();
-        let any_rank = Variable::flag(request, "node-rank").or(index);
+        let is_numbered = Variable::first(node, ANY_RANK).is_some();
+        let read_rank = |name: &str| distinct_rank(node, request, Variable::read(node, name));
+        let any_rank =
+            rank_flag(node, request).or_else(|| ANY_RANK.iter().copied().find_map(read_rank));
         let stated = CONVENTIONS.iter().find_map(|&(size, rank)| {
             // Images and scripts set WORLD_SIZE for reasons of their own.
-            let size =
-                Variable::read(node, size).filter(|_| size != "WORLD_SIZE" || is_numbered)?;
-            Some((size, Variable::read(node, rank).or_else(|| any_rank.clone())))
+            let size = Variable::read(node, size).filter(|_| size != WORLD_SIZE || is_numbered)?;
+            Some((size, read_rank(rank).or_else(|| any_rank.clone())))
         });
         let (size, rank) = match (stated, volcano) {
-            (Some(stated), _) => stated,
+            (Some((size, rank)), _) => by_flags(node, request, &size, &rank)
+                .or_else(|| by_exported_nodes(node, &size, &rank))
+                .unwrap_or((size, rank)),
             (None, Some(volcano)) => return Self::listed(node, volcano, any_rank).map(Some),
             (None, None) => match Variable::flag(request, "nnodes") {
                 Some(size) if is_numbered && !flags::describe_job(request) => (size, any_rank),
                 _ => return Ok(None),
             },
         };
-        if rank.is_none() && flags::describe_job(request) {
+        // All the pods must choose the same platform, so a rank that was set aside counts here.
+        if !is_numbered && request.option("node-rank").is_none() && flags::describe_job(request) {
             return Ok(None);
         }
-        Self::stated(node, size, rank, volcano).map(Some)
+        Self::stated(node, request, size, rank, volcano).map(Some)
     }
 
     fn listed(
@@ -67,11 +73,12 @@ impl Numbering {
             (Err(_), Some(given)) => given.index_below(size, volcano::SOURCE)?,
             (found, _) => found?,
         };
-        Ok(Self { source: volcano::SOURCE.into(), size, rank })
+        Ok(Self { source: volcano::SOURCE.into(), size, rank: Some(rank) })
     }
 
     fn stated(
         node: &dyn Surroundings,
+        request: &Request,
         variable: Variable,
         rank: Option<Variable>,
         volcano: Option<&Volcano>,
@@ -84,10 +91,64 @@ impl Numbering {
             (Some(rank), _) => rank.index_below(size, &variable.name)?,
             (None, _) if size == 1 => 0,
             (None, Some(volcano)) if volcano.hosts.len() == size as usize => volcano.rank(node)?,
+            (None, _) if torchrun::option(node, request, "rdzv-endpoint").is_some() => {
+                return Ok(Self { source: variable.name, size, rank: None });
+            }
             (None, _) => return Err(no_rank(&variable)),
         };
-        Ok(Self { source: variable.name, size, rank })
+        Ok(Self { source: variable.name, size, rank: Some(rank) })
     }
+}
+
+/// `rank`, if it tells this pod from the others. Under `c10d`, where torchrun ignores it, a script
+/// or a manifest may give every pod a 0. A controller sets its rank beside a variable of its own.
+fn distinct_rank(
+    node: &dyn Surroundings,
+    request: &Request,
+    rank: Option<Variable>,
+) -> Option<Variable> {
+    let is_set = |name| Variable::read(node, name).is_some();
+    rank.filter(|rank| {
+        let is_controllers = match &*rank.name {
+            "--node-rank" => false,
+            "PET_NODE_RANK" => is_set("PET_MASTER_ADDR"),
+            "RANK" => is_set(WORLD_SIZE),
+            _ => true,
+        };
+        is_controllers || rank.value != "0" || torchrun::c10d_endpoint(node, request).is_none()
+    })
+}
+
+fn rank_flag(node: &dyn Surroundings, request: &Request) -> Option<Variable> {
+    distinct_rank(node, request, Variable::flag(request, "node-rank"))
+}
+
+/// The pods and this one's rank, where a full set of flags outranks `size`. That is so for a
+/// `WORLD_SIZE`, which a script may have exported again, and for a size that is no one number.
+fn by_flags(
+    node: &dyn Surroundings,
+    request: &Request,
+    size: &Variable,
+    rank: &Option<Variable>,
+) -> Option<(Variable, Option<Variable>)> {
+    let is_weak = size.name == WORLD_SIZE || fixed_size(size).is_err();
+    let nodes =
+        Variable::flag(request, "nnodes").filter(|_| is_weak && flags::describe_job(request))?;
+    // The rank beside a size that the flags contradict is no better than that size.
+    let beside = rank.clone().filter(|_| nodes.value == size.value);
+    Some((nodes, rank_flag(node, request).or(beside)))
+}
+
+/// The pods and this one's rank, where a script has made `WORLD_SIZE` count their GPUs instead.
+fn by_exported_nodes(
+    node: &dyn Surroundings,
+    size: &Variable,
+    rank: &Option<Variable>,
+) -> Option<(Variable, Option<Variable>)> {
+    let nodes = Variable::first(node, &NODE_COUNTS).filter(|_| size.name == WORLD_SIZE)?;
+    let (count, total) = (nodes.count().ok()?, size.count().ok()?);
+    let counts_gpus = (2..total).contains(&count) && total.is_multiple_of(count);
+    counts_gpus.then(|| (nodes, Variable::read(node, "NODE_RANK").or_else(|| rank.clone())))
 }
 
 /// Reads `N`, or an elastic job's `MIN:MAX` if that leaves no choice.
@@ -97,7 +158,7 @@ fn fixed_size(size: &Variable) -> Result<u32, Refusal> {
         Some((min, max)) if min == max => Variable { value: min.into(), ..size.clone() }.count(),
         Some(_) => Err(size.refuse(
             "is a range, and muster does not resize a running job",
-            "Remove the elasticPolicy, and give the job a Master and a fixed number of Workers.",
+            "Give the elasticPolicy equal minReplicas and maxReplicas.",
         )),
     }
 }
@@ -110,7 +171,7 @@ fn no_rank(size: &Variable) -> Refusal {
             "pods are to meet, but neither {rank} nor JOB_COMPLETION_INDEX says which this is"
         ),
         "Use an Indexed Job or a PyTorchJob with a Master, \
-         or pass --nnodes N --rdzv-endpoint HOST:PORT, which needs no rank.",
+         or pass --rdzv-endpoint HOST:PORT, which needs no rank.",
     )
 }
 

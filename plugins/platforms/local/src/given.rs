@@ -1,47 +1,38 @@
 //! What the user said about the nodes: by a flag, or else by that flag's `PET_*` variable.
 
-use muster_sdk::{Endpoint, MAX_MEMBERS, Refusal, Request, Surroundings, excerpt, parse_number};
-
-/// Where torchrun's `c10d` nodes meet if the endpoint has no port.
-const C10D_PORT: u16 = 29_400;
+use muster_sdk::{Endpoint, MAX_MEMBERS, Refusal, Request, Surroundings, parse_number};
+use scheduler::{Variable, hosts, torchrun};
 
 pub struct Given<'a> {
     pub node: &'a dyn Surroundings,
     pub request: &'a Request,
 }
 
-/// A value, and the flag or variable that gave it.
-pub struct Value {
-    pub source: String,
-    pub text: String,
-}
-
 impl Given<'_> {
-    /// An empty value, as from an unset shell variable, counts as none.
-    pub fn value(&self, option: &str) -> Option<Value> {
-        let variable = format!("PET_{}", option.replace('-', "_").to_uppercase());
-        let value = match self.request.option(option) {
-            Some(text) => Value { source: format!("--{option}"), text: text.into() },
-            None => Value { text: self.node.variable(&variable)?, source: variable },
-        };
-        Some(value).filter(|value| !value.text.is_empty())
+    pub fn value(&self, option: &str) -> Option<Variable> {
+        torchrun::option(self.node, self.request, option)
     }
 
     /// The flag or variable that asks for a lone node, if one does.
     pub fn standalone(&self) -> Result<Option<String>, Refusal> {
-        let Some(value) = self.value("standalone") else { return Ok(None) };
-        let is_on = value.text == "true" || value.number::<i64>()? != 0;
-        Ok(is_on.then_some(value.source))
+        let Some(switch) = self.value("standalone") else { return Ok(None) };
+        let is_on = switch.value == "true" || switch.number::<i64>()? != 0;
+        Ok(is_on.then_some(switch.name))
     }
 
     pub fn is_c10d(&self) -> Result<bool, Refusal> {
         match self.value("rdzv-backend") {
-            Some(backend) if !matches!(&*backend.text, "static" | "c10d") => {
+            Some(backend) if !matches!(&*backend.value, "static" | "c10d") => {
                 Err(backend
                     .refuse("is a rendezvous that muster does not have", "Use c10d or static."))
             }
-            backend => Ok(backend.is_some_and(|backend| backend.text == "c10d")),
+            _ => Ok(torchrun::is_c10d(self.node, self.request)),
         }
+    }
+
+    /// Port 0 in the endpoint is torchrun's way to ask for one node on a free port.
+    pub fn wants_any_port(&self) -> bool {
+        self.value("rdzv-endpoint").is_some_and(|at| at.value.ends_with(":0"))
     }
 
     pub fn master_port(&self) -> Result<Option<u16>, Refusal> {
@@ -52,43 +43,35 @@ impl Given<'_> {
     /// Where node 0 is: at the rendezvous endpoint, or else at the master address.
     pub fn first_node(&self) -> Result<Option<Endpoint>, Refusal> {
         let (address, default_port) = match self.value("rdzv-endpoint") {
-            Some(endpoint) if self.is_c10d()? => (Some(endpoint), Some(C10D_PORT)),
+            Some(endpoint) if self.is_c10d()? => {
+                (Some(endpoint), self.request.number("master-port")?.or(Some(torchrun::C10D_PORT)))
+            }
             endpoint => (endpoint.or_else(|| self.value("master-addr")), self.master_port()?),
         };
         let address = address.map(|address| address.endpoint()).transpose()?;
         Ok(address.map(|address| Endpoint { port: address.port.or(default_port), ..address }))
     }
+
+    /// Whether the endpoint alone says where several nodes meet, whatever `--master-addr` says.
+    pub fn endpoint_decides(&self) -> bool {
+        torchrun::is_c10d(self.node, self.request)
+            && self.value("rdzv-endpoint").is_some_and(|at| !hosts::names_loopback(&at))
+    }
 }
 
-impl Value {
-    pub fn number<T: std::str::FromStr>(&self) -> Result<T, Refusal> {
-        parse_number(&self.source, &self.text)
-    }
-
-    /// `N` or `N:N`.
-    pub fn node_count(&self) -> Result<u32, Refusal> {
-        let (least, most) = self.text.split_once(':').unwrap_or((&self.text, &self.text));
-        let number = |text| parse_number::<u32>(&self.source, text);
-        match (number(least)?, number(most)?) {
-            (least, most) if least != most => Err(self.refuse(
-                "is an elastic range, and muster's jobs have a fixed size",
-                "Give the one number of nodes.",
-            )),
-            (count @ 1..=MAX_MEMBERS, _) => Ok(count),
-            _ => Err(self.refuse(
-                &format!("is not from 1 to the limit of {MAX_MEMBERS} members"),
-                "Give the number of nodes.",
-            )),
-        }
-    }
-
-    pub fn endpoint(&self) -> Result<Endpoint, Refusal> {
-        self.text.parse().map_err(|fault| {
-            self.refuse(&format!("is no address: {fault}"), "Give node 0's host name or address.")
-        })
-    }
-
-    pub fn refuse(&self, fault: &str, remedy: &str) -> Refusal {
-        Refusal::new(&self.source, format!("{} {fault}", excerpt(&self.text)), remedy)
+/// Reads `N` or `N:N`.
+pub fn node_count(nodes: &Variable) -> Result<u32, Refusal> {
+    let (least, most) = nodes.value.split_once(':').unwrap_or((&nodes.value, &nodes.value));
+    let number = |text| parse_number::<u32>(&nodes.name, text);
+    match (number(least)?, number(most)?) {
+        (least, most) if least != most => Err(nodes.refuse(
+            "is an elastic range, and muster's jobs have a fixed size",
+            "Give the one number of nodes.",
+        )),
+        (count @ 1..=MAX_MEMBERS, _) => Ok(count),
+        _ => Err(nodes.refuse(
+            &format!("is not from 1 to the limit of {MAX_MEMBERS} members"),
+            "Give the number of nodes.",
+        )),
     }
 }

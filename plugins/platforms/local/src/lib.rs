@@ -1,14 +1,18 @@
-//! This node alone, or the nodes that torchrun's flags or `PET_*` variables describe.
+//! This node alone, or the nodes that torchrun's options or conventional variables describe.
 
+mod exports;
 mod given;
 #[cfg(test)]
 mod properties;
 
-use given::Given;
 use muster_sdk::{
     Answer, Detection, Endpoint, Node, Place, Platform, Refusal, Request, Surroundings, Topology,
 };
 use scheduler::ending::Manager;
+use scheduler::{coordinator, hosts, torchrun};
+
+use crate::exports::Exports;
+use crate::given::Given;
 
 struct Local;
 
@@ -17,45 +21,66 @@ muster_sdk::platform!(Local);
 impl Platform for Local {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
         let given = Given { node, request };
-        let (source, count) = match given.value("nnodes") {
-            Some(nodes) => (nodes.source.clone(), nodes.node_count()?),
-            None => ("--nnodes".into(), 1),
-        };
-        let mut topology = match given.standalone()? {
-            Some(standalone) if count > 1 => {
-                let cause = format!("it asks for one node, but {source} asks for {count}");
+        let (nodes, standalone) = (given.value("nnodes"), given.standalone()?);
+        let count = nodes.as_ref().map_or(Ok(1), given::node_count)?;
+        let mut answer = match (standalone, nodes) {
+            (Some(standalone), Some(nodes)) if count > 1 => {
+                let cause = format!("it asks for one node, but {} asks for {count}", nodes.name);
                 return Err(Refusal::new(standalone, cause, "Leave one of them out."));
             }
-            Some(_) => on_free_port(&given)?,
-            None => {
-                let rank = node_rank(&given, &source, count)?;
-                let topology = if count == 1 {
-                    one_node(&given)?
-                } else {
-                    many_nodes(&given, source, count, rank)?
-                };
-                Topology { job_id: given.value("rdzv-id").map(|id| id.text), ..topology }
-            }
+            (Some(_), _) => Answer::new(on_free_port(&given)?),
+            (None, Some(nodes)) => named(&given, Answer::new(counted(&given, nodes.name, count)?)),
+            (None, None) => named(&given, uncounted(&given)?),
         };
         if let Some(manager) = Manager::around(node) {
-            manager.describe(node, &mut topology);
+            manager.describe(node, &mut answer.topology);
         }
-        Ok(Answer::new(topology).into())
+        torchrun::pass_on_backend(node, request, &mut answer);
+        Ok(answer.into())
     }
+}
+
+fn named(given: &Given, mut answer: Answer) -> Answer {
+    answer.topology.job_id = given.value("rdzv-id").map(|id| id.value);
+    answer
+}
+
+/// The job of the `count` nodes that `source` asks for.
+fn counted(given: &Given, source: String, count: u32) -> Result<Topology, Refusal> {
+    let rank = node_rank(given, &source, count)?;
+    if count == 1 { one_node(given) } else { many_nodes(given, source, count, rank) }
+}
+
+/// Without a count the job is one node, unless other variables describe a group.
+fn uncounted(given: &Given) -> Result<Answer, Refusal> {
+    let warning = match exports::read(given) {
+        Exports::Group(answer) => return Ok(*answer),
+        Exports::Unclear(warning) => Some(warning),
+        Exports::OneNode => None,
+    };
+    let mut answer = Answer::new(counted(given, "--nnodes".into(), 1)?);
+    answer.effects.warnings.extend(warning);
+    Ok(answer)
 }
 
 fn node_rank(given: &Given, count_source: &str, count: u32) -> Result<Option<u32>, Refusal> {
     let Some(value) = given.value("node-rank").filter(|_| !has_left_the_job(given)) else {
         return Ok(None);
     };
-    match value.number()? {
-        rank if rank < count => Ok(Some(rank)),
-        rank => Err(Refusal::new(
-            value.source,
+    let rank = value.number()?;
+    if let Some(endpoint) = torchrun::c10d_endpoint(given.node, given.request) {
+        // Node 0 is the endpoint's host, so any node may say 0 and that host may say anything.
+        let is_host = endpoint.endpoint().is_ok_and(|at| hosts::is_own(given.node, &at.host));
+        return Ok(Some(rank).filter(|rank| (1..count).contains(rank) && !is_host));
+    }
+    if rank >= count {
+        return Err(Refusal::new(
+            value.name,
             format!("{rank} is not below {count_source}, which is {count}"),
             "Set --nnodes to the number of nodes, and count their ranks from 0.",
-        )),
+        ));
     }
+    Ok(Some(rank))
 }
 
 /// `--nnodes 1` runs alone, even where the variables place this node in a larger job.
@@ -66,9 +91,8 @@ fn has_left_the_job(given: &Given) -> bool {
 }
 
 fn one_node(given: &Given) -> Result<Topology, Refusal> {
-    let wants_any_port = given.value("rdzv-endpoint").is_some_and(|at| at.text.ends_with(":0"));
     // Under c10d the endpoint only serves to find other nodes.
-    if has_left_the_job(given) || wants_any_port || given.is_c10d()? {
+    if has_left_the_job(given) || given.wants_any_port() || given.is_c10d()? {
         return on_free_port(given);
     }
     let on_loopback = given.master_port()?.map(|port| Endpoint::new("127.0.0.1", port));
@@ -106,10 +130,17 @@ fn many_nodes(
         let remedy = "Give every node the address of node 0, in --master-addr.".into();
         return missing("nothing says where they meet", remedy);
     };
-    let nodes = vec![Node::new(0, first.clone())];
-    let topology =
-        Topology { nodes, ..Topology::of_count(source, first, count, rank.unwrap_or(0)) };
-    Ok(if rank.is_some() { topology } else { Topology { place: Place::Unranked, ..topology } })
+    let mut topology = Topology {
+        nodes: vec![Node::new(0, first.clone())],
+        ..Topology::of_count(source, first, count, rank.unwrap_or(0))
+    };
+    if rank.is_none() {
+        topology.place = Place::Unranked;
+    }
+    if given.endpoint_decides() {
+        coordinator::settle(&mut topology);
+    }
+    Ok(topology)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ mod launcher;
 use muster_sdk::{Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology};
 use scheduler::allocation::Scheduler;
 use scheduler::ending::Manager;
-use scheduler::{Ranks, coordinator, flags, hosts};
+use scheduler::{Ranks, azure, coordinator, flags, hosts};
 
 use crate::launcher::Launcher;
 
@@ -28,7 +28,7 @@ fn detect_rank(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     if ranks.on_one_node() {
         let only = Topology::alone(launcher.name, &node.hostname()).nodes.into_iter();
         topology.nodes = only.map(|only| Node { member_count: ranks.size, ..only }).collect();
-    } else if coordinator::given_address(node, request).is_none() {
+    } else if needs_first_host(node, request)? {
         topology.coordinator = Some(first_host_of_job(node, &launcher, &ranks)?);
     }
     if let Some(scheduler) = Scheduler::around(node) {
@@ -37,16 +37,26 @@ fn detect_rank(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     Ok(coordinator::answer(node, request, topology, launcher.job_id(node), &[])?.into())
 }
 
+/// Whether the user gave no address, or gave loopback in a job that knows a better one.
+fn needs_first_host(node: &dyn Surroundings, request: &Request) -> Result<bool, Refusal> {
+    let Some(given) = coordinator::given_address(node, request) else { return Ok(true) };
+    Ok(hosts::names_loopback(&given)
+        && (Scheduler::around(node).is_some() || azure::first_host(node)?.is_some()))
+}
+
 /// Unless it is told otherwise, mpirun puts rank 0 on the first host of the job that it runs in.
 fn first_host_of_job(
     node: &dyn Surroundings,
     launcher: &Launcher,
     ranks: &Ranks,
 ) -> Result<Endpoint, Refusal> {
+    if let Some(first) = azure::first_host(node)? {
+        return Ok(first);
+    }
     let refuse = |cause: &str| {
         let remedy =
             format!("Name the host of rank 0: `{} MASTER_ADDR=HOST ...`.", launcher.export);
-        Refusal::new("MASTER_ADDR", format!("it is not set, and {cause}"), remedy)
+        Refusal::new("MASTER_ADDR", format!("it is not set, or is loopback, and {cause}"), remedy)
     };
     let listed = Scheduler::ALL.iter().find_map(|scheduler| scheduler.hosts(node).transpose());
     let Some(hosts) = listed.transpose()? else {

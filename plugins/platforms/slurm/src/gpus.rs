@@ -3,7 +3,13 @@
 use muster_sdk::{Answer, DeviceKind, Place, Refusal, Request, Surroundings, Topology};
 use scheduler::Variable;
 
-/// Says whether the tasks of a shared node each see GPUs of their own, as under `--gpus-per-task`.
+use crate::shared_gpus::{self, Share, Task};
+
+/// A key of a position's `extra`: `PLACE/COUNT` among the members that see this member's devices.
+const DEVICE_SHARE: &str = "device-share";
+
+/// Says whether the tasks of a shared node each see GPUs of their own, as under `--gpus-per-task`,
+/// or share them with only some of the others.
 pub fn describe(node: &dyn Surroundings, answer: &mut Answer) {
     let Place::Member(position) = &mut answer.topology.place else { return };
     let tasks = position.local_count;
@@ -13,8 +19,24 @@ pub fn describe(node: &dyn Surroundings, answer: &mut Answer) {
     let visible = devices.count_of(DeviceKind::Cuda);
     position.private_devices = (1..on_node).contains(&visible);
 
-    let takes_first_visible = visible < on_node || visible < tasks;
-    if takes_first_visible && visible.saturating_mul(tasks) > on_node {
+    let task = Task { local_index: position.local_index, local_count: tasks, visible, on_node };
+    let share = position.private_devices.then(|| shared_gpus::share(node, &task)).flatten();
+    let sharers = share.as_ref().map_or(1, |share| share.sharers);
+    if let Some(Share { place, sharers, is_guess }) = share.filter(|_| visible > 1) {
+        position.extra.push((DEVICE_SHARE.into(), format!("{place}/{sharers}")));
+        answer.effects.warnings.extend(is_guess.then(|| {
+            format!(
+                "{sharers} tasks see this task's {visible} GPUs. muster takes them to be \
+                 consecutive tasks, and otherwise two will use the same GPU. To be sure, give srun \
+                 --distribution=block:block, or --gpus-per-task=1."
+            )
+        }));
+    }
+
+    let is_even = visible > 0 && on_node.is_multiple_of(visible);
+    let has_one_each = position.private_devices && is_even && sharers <= visible;
+    let sees_too_few = visible < on_node || visible < tasks;
+    if !has_one_each && sees_too_few && visible.saturating_mul(tasks) > on_node {
         answer.effects.warnings.push(format!(
             "This node's {tasks} tasks have {on_node} GPUs and this one sees {visible}, so some \
              will use the same GPU. Give srun --gpus-per-task=1, or --ntasks-per-node=1."

@@ -3,6 +3,7 @@
 mod gpus;
 #[cfg(test)]
 mod properties;
+mod shared_gpus;
 mod step;
 mod task_counts;
 #[cfg(test)]
@@ -13,7 +14,8 @@ use std::collections::HashSet;
 use muster_sdk::{Answer, Detection, EnvChange, Platform, Refusal, Request, Surroundings};
 use scheduler::allocation::{Scheduler, slurm_hosts};
 use scheduler::ending::Manager;
-use scheduler::{Variable, coordinator, flags, near_miss};
+use scheduler::signs::Signs;
+use scheduler::{Variable, coordinator, flags, near_miss, torchrun};
 
 use crate::step::Step;
 
@@ -31,7 +33,11 @@ const MISSING_HINT: &str = "If muster was typed into `srun --pty bash`, or start
 
 impl Platform for Slurm {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
-        Ok(flags::heed(request, detect_step(node, request)?))
+        Ok(flags::give_way(
+            detect_step(node, request)?,
+            torchrun::option(node, request, "nnodes").is_some(),
+            torchrun::describes_job(node, request),
+        ))
     }
 }
 
@@ -59,6 +65,7 @@ fn detect_step(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     if job_hosts.is_none() {
         gpus::require_even_shares(node, request, &answer.topology)?;
     }
+    torchrun::pass_on_backend(node, request, &mut answer);
     advise(node, request, &step, &mut answer);
     Ok(answer.into())
 }
@@ -94,7 +101,7 @@ fn no_step(node: &dyn Surroundings, reason: &str) -> Detection {
 }
 
 fn advise(node: &dyn Surroundings, request: &Request, step: &Step, answer: &mut Answer) {
-    answer.topology.extra.push(("missing-hint".into(), MISSING_HINT.into()));
+    answer.topology.extra.push((coordinator::MISSING_HINT.into(), MISSING_HINT.into()));
     let effects = &mut answer.effects;
     if let Some(count) = Variable::read(node, "SLURM_RESTART_COUNT") {
         let count = count.value;
@@ -102,6 +109,13 @@ fn advise(node: &dyn Surroundings, request: &Request, step: &Step, answer: &mut 
     }
     if request.option("nnodes") == Some("1") {
         return;
+    }
+    if answer.topology.member_count == 1 {
+        // Scripts export torch.distributed's variables for the workers of a single node too.
+        let has_others =
+            Variable::read(node, "SLURM_JOB_NUM_NODES").is_some_and(|n| n.value != "1");
+        let signs = Signs::read(node).filter(|signs| signs.are_plain || has_others);
+        effects.warnings.extend(signs.map(|signs| signs.warning("srun started only this task")));
     }
     if answer.topology.member_count > 1 && Variable::read(node, "SLURM_PTY_PORT").is_some() {
         effects.warnings.push(format!(

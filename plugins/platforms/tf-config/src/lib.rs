@@ -12,6 +12,7 @@ mod vertex;
 use muster_sdk::{
     Answer, Detection, DeviceKind, Platform, Refusal, Request, Surroundings, Topology,
 };
+use scheduler::ending;
 
 use crate::dialect::Dialect;
 use crate::document::Document;
@@ -42,6 +43,7 @@ fn answer(node: &dyn Surroundings, document: Document, text: &str) -> Result<Ans
         Dialect::ClusterSpec => vertex::as_tf_config(&document),
     };
     topology.native.push(("tf-config".into(), native));
+    ending::describe_enclosing_job(node, &mut topology);
 
     let shared_gpus = shared_gpus_warning(node, &topology)?;
     let mut answer = Answer::new(topology);
