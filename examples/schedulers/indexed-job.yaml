@@ -25,6 +25,7 @@ spec:
       containers:
         - name: train
           image: your-training-image
+          terminationMessagePolicy: FallbackToLogsOnError # puts the cause in the pod's status
           command: [muster, run, --max-restarts, "3", --shutdown-timeout, 45s, train.py]
           env:
             - { name: PET_NNODES, value: "2" }
