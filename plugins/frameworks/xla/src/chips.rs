@@ -3,14 +3,16 @@
 use muster_sdk::{
     Accelerator, Effects, Endpoint, EnvChange, Layout, Refusal, Request, Slot, Surroundings, lookup,
 };
-use tpu::{Bounds, Generation};
+use tpu::{Bounds, Generation, VisibleChips};
+
+use crate::store;
 
 /// libtpu's processes listen on this port and those after it.
 const FIRST_PORT: u16 = 8476;
 
 enum Sharing {
-    /// A process for each device of the slice, in a grid of these bounds.
-    EachDevice(String),
+    /// A process on each of these devices of every host, in a grid of these bounds.
+    EachDevice { devices: Vec<u32>, bounds: String },
     /// One process on this chip, which knows of no other.
     OneChip(u32),
     /// One process a host, which libtpu places by itself.
@@ -45,16 +47,32 @@ impl<'a> Chips<'a> {
                 "Start 1, which drives every chip.",
             ));
         }
-        torch_xla::require_one_or_all(layout, devices, chip)?;
+        let visible = VisibleChips::read(node)?;
+        if let Some(visible) = visible.as_ref().filter(|_| !spmd) {
+            torch_xla::require_within(layout, visible, visible.ids().len() as u32)?;
+        }
+        visible.as_ref().zip(chip).map_or(Ok(()), |(visible, chip)| visible.require_chip(chip))?;
+        let devices = visible
+            .as_ref()
+            .map_or_else(|| (0..devices).collect(), |visible| visible.ids().to_vec());
+        torch_xla::require_one_or_all(layout, devices.len() as u32, chip)?;
         torch_xla::require_alike_nodes(layout)?;
         let slice = slice(node, layout)?;
+        if !spmd {
+            torch_xla::require_whole_hosts(&slice)?;
+        }
         let sharing = match chip {
             Some(chip) => Sharing::OneChip(chip),
             None if spmd => Sharing::WholeHost,
-            None if layout.world_size == 1 || layout.local_world_size < devices => {
-                Sharing::OneChip(0)
+            None if layout.world_size == 1
+                || (layout.local_world_size as usize) < devices.len() =>
+            {
+                Sharing::OneChip(devices[0])
             }
-            None => Sharing::EachDevice(process_bounds(&slice)?),
+            None => {
+                let bounds = process_bounds(node, &slice, visible.as_ref())?;
+                Sharing::EachDevice { devices, bounds }
+            }
         };
         Ok(Some(Self { layout, slice, sharing }))
     }
@@ -67,11 +85,16 @@ impl<'a> Chips<'a> {
         };
         effects.notes.extend(torch_xla::roster(self.layout, "TPU", cores));
         match &self.sharing {
-            Sharing::EachDevice(bounds) => {
+            Sharing::EachDevice { devices, bounds } => {
                 effects.env.extend([
                     EnvChange::set("TPU_CHIPS_PER_PROCESS_BOUNDS", Bounds::ONE, "a chip a process"),
                     EnvChange::set("TPU_PROCESS_BOUNDS", bounds, "the slice's grid of processes"),
-                    EnvChange::set("TPU_PROCESS_ADDRESSES", self.addresses(), "where they listen"),
+                    EnvChange::set(
+                        "TPU_PROCESS_ADDRESSES",
+                        self.addresses(devices),
+                        "where they listen",
+                    ),
+                    EnvChange::unset("TPU_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS replaces it"),
                 ]);
                 let note = "The TPU runtime may give out the global ordinals in another order.";
                 effects.notes.push(note.into());
@@ -83,22 +106,19 @@ impl<'a> Chips<'a> {
             }
             Sharing::WholeHost => {}
         }
-        if self.finds_own_store() && request.option("master-addr").is_none() {
-            let reason = "the runtime's process 0 may be on any host, and torch_xla finds it";
-            effects.env.push(EnvChange::unset("MASTER_ADDR", reason));
-        }
+        self.prepare_store(node, request, effects);
         effects.warnings.extend(self.overridden_choices(node));
     }
 
     /// One worker's chip and place. torch_xla would let inherited values win, so these are set.
     pub fn variables(&self, slot: &Slot) -> Vec<EnvChange> {
-        let Sharing::EachDevice(_) = self.sharing else { return Vec::new() };
+        let Sharing::EachDevice { devices, .. } = &self.sharing else { return Vec::new() };
         let task = self.slice.host_index * self.layout.local_world_size + slot.local_rank;
-        let port = u32::from(FIRST_PORT) + slot.local_rank;
+        let device = devices[slot.local_rank as usize];
         vec![
             EnvChange::set("CLOUD_TPU_TASK_ID", task, "this worker's place in its slice"),
-            EnvChange::set("TPU_VISIBLE_CHIPS", slot.local_rank, "this worker's chip"),
-            EnvChange::set("TPU_PROCESS_PORT", port, "where this worker's libtpu listens"),
+            EnvChange::set("TPU_VISIBLE_CHIPS", device, "this worker's chip"),
+            EnvChange::set("TPU_PROCESS_PORT", port(device), "where this worker's libtpu listens"),
         ]
     }
 
@@ -111,22 +131,46 @@ impl<'a> Chips<'a> {
         lookup(&self.slice.extra, flag).is_some()
     }
 
-    fn addresses(&self) -> String {
+    fn addresses(&self, devices: &[u32]) -> String {
         let hosts = &self.slice.slice_hosts;
         let addresses = hosts.iter().flat_map(|host| {
             let host = if hosts.len() == 1 { "localhost" } else { host };
-            let ports = (FIRST_PORT..).take(self.layout.local_world_size as usize);
-            ports.map(move |port| Endpoint::new(host, port).to_string())
+            devices.iter().map(move |&device| Endpoint::new(host, port(device)).to_string())
         });
         addresses.collect::<Vec<_>>().join(",")
     }
 
-    /// torch_xla's search for process 0 covers one slice. With a slice described by variables it
-    /// also mistakes a task id for a host's index, so there the first host is the better guess.
-    fn finds_own_store(&self) -> bool {
+    fn prepare_store(&self, node: &dyn Surroundings, request: &Request, effects: &mut Effects) {
+        if self.layout.node_count == 1 {
+            return;
+        }
+        let hazard = format!(
+            "the workers would look for it on {}, and the TPU runtime may have another host serve it",
+            self.layout.coordinator_host
+        );
+        if self.finds_own_store(node) && request.option("master-addr").is_none() {
+            store::search(effects);
+        } else if let Sharing::WholeHost = self.sharing {
+            // An SPMD script has only the gloo backend, which cannot do without a store.
+            effects.warnings.push(format!(
+                "xla:// may wait in vain for its store, since {hazard}. Call \
+                 init_process_group(\"gloo\") without xla://."
+            ));
+        } else {
+            store::omit(node, &hazard, effects);
+        }
+    }
+
+    /// Whether torch_xla's search for process 0 can succeed. It starts from this host's entry in
+    /// the list of hosts. With a slice described by variables, it takes any task id for the index
+    /// of that entry. Only under SPMD does it reach beyond one slice.
+    fn finds_own_store(&self, node: &dyn Surroundings) -> bool {
+        let spmd = matches!(self.sharing, Sharing::WholeHost);
+        let misleads = |task: String| task != self.slice.host_index.to_string();
+        let task_misleads = !spmd || tpu::value(node, "CLOUD_TPU_TASK_ID").is_some_and(misleads);
         self.slice.slice_hosts.len() > 1
-            && self.slice.slice_count == 1
-            && !self.has(tpu::FROM_VARIABLES)
+            && (spmd || self.slice.slice_count == 1)
+            && !(self.has(tpu::FROM_VARIABLES) && task_misleads)
             && !self.has(tpu::BARE_ENDPOINTS)
     }
 
@@ -170,19 +214,23 @@ impl<'a> Chips<'a> {
     /// Inherited values that look like the user's own choice, and how to make it stick.
     fn overridden_choices(&self, node: &dyn Surroundings) -> Vec<String> {
         let device = tpu::value(node, "PJRT_DEVICE").filter(|device| !device.starts_with("TPU"));
-        let chips = tpu::value(node, "TPU_VISIBLE_CHIPS").filter(|chips| match self.sharing {
-            Sharing::EachDevice(_) => true,
-            Sharing::OneChip(chip) => *chips != chip.to_string(),
-            Sharing::WholeHost => false,
-        });
         let device = device.map(|device| {
             format!("PJRT_DEVICE={device} is replaced by TPU. Pass it with --env to keep it.")
         });
-        let chips = chips.map(|chips| {
-            format!("TPU_VISIBLE_CHIPS={chips} is replaced. Choose a chip with --set tpu.chip=N.")
+        let replaces_chips = !matches!(self.sharing, Sharing::WholeHost);
+        let chips = VisibleChips::left_over(node).filter(|_| replaces_chips).map(|chip| {
+            format!(
+                "TPU_VISIBLE_CHIPS={chip} is replaced, since PJRT_LOCAL_PROCESS_RANK shows it to \
+                 be left over from another job's worker. To keep to that chip, unset the rank."
+            )
         });
         device.into_iter().chain(chips).collect()
     }
+}
+
+/// A port goes with a device and not with a rank, so jobs on different chips of a host never clash.
+fn port(device: u32) -> u16 {
+    FIRST_PORT.saturating_add(device.try_into().unwrap_or(u16::MAX))
 }
 
 /// Only a TPU platform knows the slice. Under another, one host can still be a slice of its own.
@@ -198,17 +246,32 @@ fn slice(node: &dyn Surroundings, layout: &Layout) -> Result<Accelerator, Refusa
     }
 }
 
-fn process_bounds(slice: &Accelerator) -> Result<String, Refusal> {
+fn process_bounds(
+    node: &dyn Surroundings,
+    slice: &Accelerator,
+    visible: Option<&VisibleChips>,
+) -> Result<String, Refusal> {
+    let generation = Generation::new(&slice.generation);
+    let grid = match visible {
+        Some(visible) => visible.bounds(node, &generation).ok_or_else(|| {
+            let remedy = "List 1, 2 or 4 whole chips, or start one worker with --nproc-per-node 1.";
+            visible.refuse("leaves chips that form no grid", remedy)
+        })?,
+        None => grid_of_slice(slice)?,
+    };
+    Ok(match generation.devices_per_chip() {
+        1 => grid.to_string(),
+        devices => format!("{grid},{devices}"),
+    })
+}
+
+fn grid_of_slice(slice: &Accelerator) -> Result<Bounds, Refusal> {
     let bounds = Bounds::new(&slice.host_bounds).zip(Bounds::new(&slice.chip_bounds));
-    let Some((hosts, chips)) = bounds else {
-        return Err(Refusal::new(
+    bounds.map(|(hosts, chips)| hosts.times(chips)).ok_or_else(|| {
+        Refusal::new(
             "TPU_HOST_BOUNDS",
             format!("nothing says how the slice's {} hosts are laid out", slice.slice_hosts.len()),
             "Under TPU_SKIP_MDS_QUERY=1, set it or TPU_TOPOLOGY.",
-        ));
-    };
-    Ok(match Generation::new(&slice.generation).devices_per_chip() {
-        1 => hosts.times(chips).to_string(),
-        devices => format!("{},{devices}", hosts.times(chips)),
+        )
     })
 }

@@ -1,6 +1,7 @@
 //! torch_xla with PJRT: what `xmp.spawn` and torchrun would give each process between them.
 
 mod chips;
+mod store;
 
 use std::net::IpAddr;
 
@@ -9,6 +10,7 @@ use muster_sdk::{
     Surroundings, Topology, Worker,
 };
 use torch_xla::Tuning;
+use tpu::VisibleChips;
 
 use crate::chips::Chips;
 
@@ -31,7 +33,10 @@ impl Framework for Xla {
         if chip.is_some() || is_spmd(node, request)? || pjrt_device(node)? == "CPU" {
             return Ok(Preferences::worker_per_node());
         }
-        Ok(Preferences::worker_per_device(node.devices()?.count))
+        Ok(Preferences::worker_per_device(match VisibleChips::read(node)? {
+            Some(visible) => visible.ids().len() as u32,
+            None => node.devices()?.count,
+        }))
     }
 
     fn plan(
@@ -51,6 +56,10 @@ impl Framework for Xla {
         match &chips {
             Some(chips) => chips.prepare(node, request, &mut effects),
             None => prepare_without_tpu(layout, &device, &mut effects),
+        }
+        // An SPMD script has only the gloo backend, which cannot do without a store.
+        if device == "CPU" && layout.world_size > 1 && !spmd {
+            store::omit(node, "on the CPU every worker would try to serve it", &mut effects);
         }
         tuning.prepare(&mut effects);
         Ok(Launch::new(layout, effects, |slot| {

@@ -3,6 +3,7 @@
 use muster_sdk::{
     Accelerator, DeviceKind, Layout, Refusal, Request, Surroundings, Topology, excerpt,
 };
+use tpu::VisibleChips;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -29,6 +30,8 @@ pub struct Hardware {
     pub cores_per_chip: u32,
     /// The choice of `--set tpu.chip`.
     pub chip: Option<u32>,
+    /// XRT runs on one core or on all, so where some chips are hidden it runs on one core.
+    pub visible: Option<VisibleChips>,
     /// None for a TPU that only `XRT_TPU_CONFIG` tells of.
     pub slice: Option<Accelerator>,
 }
@@ -57,7 +60,7 @@ impl Hardware {
             0 => (Kind::Cpu, limit(node, "CPU_NUM_DEVICES", MOST_CPU_DEVICES)?.unwrap_or(1)),
             gpus => (Kind::Gpu, limit(node, "GPU_NUM_DEVICES", gpus)?.unwrap_or(gpus)),
         };
-        Ok(Self { kind, devices, cores_per_chip: 1, chip: None, slice: None })
+        Ok(Self { kind, devices, cores_per_chip: 1, chip: None, visible: None, slice: None })
     }
 
     fn of_tpu(
@@ -74,7 +77,13 @@ impl Hardware {
             return Err(Refusal::new("TPU_NUM_DEVICES", cause, format!("Set it to 1 or {cores}.")));
         }
         let chip = tpu::chosen_chip(request, chips)?;
-        Ok(Self { kind: Kind::Tpu, devices, cores_per_chip: cores / chips.max(1), chip, slice })
+        let visible = VisibleChips::read(node)?;
+        if let (Some(visible), Some(_)) = (&visible, chip) {
+            let fault = "hides chips, but under XRT --set tpu.chip picks among all of them";
+            return Err(visible.refuse(fault, "Use only one of the two."));
+        }
+        let cores_per_chip = cores / chips.max(1);
+        Ok(Self { kind: Kind::Tpu, devices, cores_per_chip, chip, visible, slice })
     }
 
     /// The devices of the whole node, of which a member that shares it may see only its own.

@@ -27,8 +27,9 @@ impl Framework for Xrt {
         topology: &Topology,
     ) -> Result<Preferences, Refusal> {
         topology.require_rank("xrt")?;
-        let Hardware { kind, devices, chip, .. } = Hardware::find(node, request, topology)?;
-        let workers = if chip.is_some() { 1 } else { devices };
+        let Hardware { kind, devices, chip, visible, .. } =
+            Hardware::find(node, request, topology)?;
+        let workers = if chip.is_some() || visible.is_some() { 1 } else { devices };
         let base = match kind {
             Kind::Gpu => Preferences::worker_per_device(workers),
             Kind::Tpu | Kind::Cpu => Preferences { workers, ..Preferences::worker_per_node() },
@@ -95,6 +96,10 @@ impl<'a> Job<'a> {
         layout: &'a Layout,
     ) -> Result<Self, Refusal> {
         let hardware = Hardware::find(node, request, &layout.topology)?;
+        if let Some(visible) = &hardware.visible {
+            torch_xla::require_within(layout, visible, 1)?;
+        }
+        hardware.slice.as_ref().map_or(Ok(()), torch_xla::require_whole_hosts)?;
         if hardware.kind != Kind::Cpu {
             torch_xla::require_one_or_all(layout, hardware.devices_of_node(layout), hardware.chip)?;
         }

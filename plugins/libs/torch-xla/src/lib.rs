@@ -1,8 +1,10 @@
 //! What torch_xla needs under either of its runtimes, PJRT and XRT.
 
 use muster_sdk::{
-    CommandKind, Effects, EnvChange, File, Layout, Refusal, Request, Slot, Step, excerpt,
+    Accelerator, CommandKind, Effects, EnvChange, File, Layout, Refusal, Request, Slot, Step,
+    excerpt, lookup,
 };
+use tpu::VisibleChips;
 
 /// The `precision` and `debug` settings.
 pub struct Tuning<'a> {
@@ -107,6 +109,35 @@ pub fn require_one_or_all(layout: &Layout, all: u32, chip: Option<u32>) -> Resul
         ),
     };
     Err(Refusal::new("--nproc-per-node", cause, remedy))
+}
+
+/// Refuses a job that needs hidden chips: one of several hosts, or of more than `most` workers.
+pub fn require_within(layout: &Layout, visible: &VisibleChips, most: u32) -> Result<(), Refusal> {
+    let (hosts, workers) = (layout.node_count, layout.local_world_size);
+    if hosts > 1 {
+        return Err(visible.refuse(
+            &format!("hides chips that this job of {hosts} hosts needs"),
+            "Unset it to use the whole slice, or pass --nnodes 1 to run on those chips alone.",
+        ));
+    }
+    if workers > most {
+        let remedy = format!("Unset it, or pass --nproc-per-node {most}.");
+        return Err(visible.refuse(&format!("leaves too few chips for {workers} workers"), remedy));
+    }
+    Ok(())
+}
+
+/// Refuses a slice whose hosts are split among containers, since torch_xla numbers a host's
+/// processes and their chips from 0 in each.
+pub fn require_whole_hosts(slice: &Accelerator) -> Result<(), Refusal> {
+    if lookup(&slice.extra, tpu::SHARED_HOSTS).is_none() {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        "TPU_PROCESS_ADDRESSES",
+        "it puts several containers on a host, where torch_xla cannot start a process for each chip",
+        "Give one container all the pod's chips, or use --set xla.spmd=true or --framework jax.",
+    ))
 }
 
 /// Refuses a job whose nodes differ. torch_xla works out every rank from this node's count.

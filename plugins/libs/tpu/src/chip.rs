@@ -23,6 +23,7 @@ pub fn one_chip_variables(chip: u32) -> Vec<EnvChange> {
     let reason = "a process on one chip has no peers";
     vec![
         EnvChange::set("TPU_VISIBLE_CHIPS", chip, "the one chip to use"),
+        EnvChange::unset("TPU_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS replaces it"),
         EnvChange::set("TPU_CHIPS_PER_PROCESS_BOUNDS", Bounds::ONE, reason),
         EnvChange::set("TPU_PROCESS_BOUNDS", Bounds::ONE, reason),
         EnvChange::unset("TPU_PROCESS_ADDRESSES", reason),

@@ -1,5 +1,7 @@
 //! What the metadata service or the variables say about the slice, before any of it is believed.
 
+use std::collections::HashSet;
+
 use muster_sdk::{Endpoint, Refusal, Surroundings, excerpt, is_host_name};
 
 use crate::value;
@@ -53,6 +55,16 @@ pub(crate) struct Hosts {
     pub names: Vec<String>,
     /// The metadata gave names alone, not `name:id:address`.
     pub bare: bool,
+    /// The workers are containers, several to a host, and a host is named once for each.
+    pub shared: bool,
+}
+
+impl Hosts {
+    /// The first name that comes twice.
+    pub fn repeated(&self) -> Option<&String> {
+        let mut seen = HashSet::new();
+        self.names.iter().find(|host| !seen.insert(*host))
+    }
 }
 
 pub(crate) struct Description {
@@ -175,24 +187,51 @@ fn address_of_endpoint(entry: &str) -> Option<String> {
 }
 
 fn hosts_in_variables(node: &dyn Surroundings) -> Result<Hosts, Refusal> {
-    if let Some(list) = Fact::of_variable(node, "TPU_WORKER_HOSTNAMES") {
+    let named = Fact::of_variable(node, "TPU_WORKER_HOSTNAMES").map(|list| {
         let host = |entry: &str| is_host_name(entry).then(|| entry.into());
-        return host_list(&list, "a host name without a port", host);
-    }
+        host_list(&list, "a host name without a port", host)
+    });
+    let named = named.transpose()?;
     // Kaggle's `local` is not a host name.
-    match Fact::of_variable(node, "TPU_PROCESS_ADDRESSES").filter(|list| list.text != "local") {
-        Some(list) => {
-            let host = |entry: &str| entry.parse().ok().map(|address: Endpoint| address.host);
-            let mut hosts = host_list(&list, "HOST or HOST:PORT", host)?;
+    let addresses =
+        Fact::of_variable(node, "TPU_PROCESS_ADDRESSES").filter(|list| list.text != "local");
+    if let Some(hosts) = addresses.as_ref().and_then(|list| containers(node, list, named.as_ref()))
+    {
+        return Ok(hosts);
+    }
+    match (named, addresses) {
+        (Some(hosts), _) => Ok(hosts),
+        (None, Some(list)) => {
+            let mut hosts = hosts_of_addresses(&list)?;
             hosts.names.dedup();
             Ok(hosts)
         }
-        None => Ok(Hosts {
+        (None, None) => Ok(Hosts {
             location: "TPU_WORKER_HOSTNAMES (not set)".into(),
             names: vec!["localhost".into()],
             bare: false,
+            shared: false,
         }),
     }
+}
+
+/// GKE can split a host among containers. Each has a port of its own in `addresses`, and
+/// `TPU_WORKER_ID` counts containers.
+fn containers(node: &dyn Surroundings, addresses: &Fact, named: Option<&Hosts>) -> Option<Hosts> {
+    let hosts = hosts_of_addresses(addresses).ok()?;
+    let distinct: HashSet<_> = addresses.text.split(',').map(str::trim).collect();
+    let is_set = |name| value(node, name).is_some();
+    // torch_xla lists a host's processes in the same way, but numbers them by task id.
+    let numbers_containers = named
+        .is_some_and(|named| named.repeated().is_some() && named.names.len() == hosts.names.len())
+        || is_set("TPU_WORKER_ID") && is_set("TPU_PROCESS_PORT") && !is_set("CLOUD_TPU_TASK_ID");
+    (hosts.repeated().is_some() && distinct.len() == hosts.names.len() && numbers_containers)
+        .then_some(Hosts { shared: true, ..hosts })
+}
+
+fn hosts_of_addresses(list: &Fact) -> Result<Hosts, Refusal> {
+    let host = |entry: &str| entry.parse().ok().map(|address: Endpoint| address.host);
+    host_list(list, "HOST or HOST:PORT", host)
 }
 
 fn host_list(
@@ -213,5 +252,6 @@ fn host_list(
         location: list.location.clone(),
         names: names.collect::<Result<_, _>>()?,
         bare: false,
+        shared: false,
     })
 }

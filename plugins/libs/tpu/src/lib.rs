@@ -13,13 +13,15 @@ mod properties;
 mod slice;
 #[cfg(test)]
 mod tests;
+mod visible;
 
-pub use answer::{BARE_ENDPOINTS, FROM_VARIABLES, detect, host_count};
+pub use answer::{BARE_ENDPOINTS, FROM_VARIABLES, SHARED_HOSTS, detect, host_count};
 pub use bounds::Bounds;
 pub use chip::{chosen_chip, one_chip_variables};
 pub use description::Source;
 pub use model::Generation;
 pub use slice::{host_alone, local_devices};
+pub use visible::VisibleChips;
 
 use muster_sdk::Surroundings;
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::model::Model;
-use crate::{Bounds, Source, detect};
+use crate::{Bounds, Source, VisibleChips, detect};
 
 /// The values of `tpu-env` and `worker-network-endpoints` on one host of a v4 slice.
 fn attributes(hosts: u32, own: u32) -> [String; 2] {
@@ -46,6 +46,19 @@ proptest! {
     fn a_type_keeps_its_meaning_when_it_is_written(text in "(v[2-6][ep]?|v5lite(pod)?|(tpu)?7x|é)-?[0-9]{0,11}") {
         if let Some(model) = Model::parse(&text) {
             prop_assert_eq!(Model::parse(&model.to_string()), Some(model));
+        }
+    }
+
+    #[test]
+    fn visible_chips_are_those_in_the_list(list in "[0-9]( ?, ?[0-9]){0,5}|[0-9, x-]{1,6}") {
+        let node = Snapshot::new("n").with_devices(DeviceKind::Tpu, 8);
+        let listed = |id: u32| list.split(',').any(|entry| entry.trim().parse() == Ok(id));
+        match VisibleChips::read(&node.with_variable("TPU_VISIBLE_CHIPS", &list)) {
+            Ok(Some(visible)) => {
+                prop_assert_eq!(visible.ids(), Vec::from_iter((0..8).filter(|id| listed(*id))));
+            }
+            Ok(None) => prop_assert!(list.trim().is_empty()),
+            Err(refusal) => prop_assert_eq!(refusal.location, "TPU_VISIBLE_CHIPS"),
         }
     }
 

@@ -53,12 +53,18 @@ fn one_host(node: &dyn Surroundings, model: Option<&Model>) -> Result<Accelerato
 pub(crate) fn check(node: &dyn Surroundings, said: &Description) -> Result<Accelerator, Refusal> {
     let model = said.model.as_ref().map(parse_model).transpose()?;
     let host = one_host(node, model.as_ref())?;
-    let chip_bounds = chip_bounds(said, &host)?;
-    let host_bounds = host_bounds(said, model.as_ref(), chip_bounds)?;
+    // sysfs may show a container all its host's chips, so its share of the grid is unknown.
+    let (chip_bounds, host_bounds) = if said.hosts.shared {
+        (None, None)
+    } else {
+        let chips = chip_bounds(said, &host)?;
+        (Some(chips), host_bounds(said, model.as_ref(), chips)?)
+    };
+    let axes = |bounds: Option<Bounds>| bounds.map_or_else(Vec::new, |bounds| bounds.0.into());
     let slice_count = slice_count(said)?;
     Ok(Accelerator {
-        host_bounds: host_bounds.map_or_else(Vec::new, |bounds| bounds.0.into()),
-        chip_bounds: chip_bounds.0.into(),
+        host_bounds: axes(host_bounds),
+        chip_bounds: axes(chip_bounds),
         slice_hosts: said.hosts.names.clone(),
         host_index: host_index(said)?,
         slice_index: slice_index(said, slice_count)?,

@@ -174,3 +174,35 @@ fn a_lone_host_runs_on_the_chips_that_it_has_and_says_if_they_are_few() {
         ["A v4-8 has 4 chips, but this job found 1."]
     );
 }
+
+#[test]
+fn containers_that_share_a_host_are_workers_whichever_chips_they_see() {
+    let containers = "TPU_ACCELERATOR_TYPE=tpu7x-16 TPU_TOPOLOGY=2x2x2 TPU_WORKER_ID=3 \
+                      TPU_PROCESS_ADDRESSES=a:8476,a:8477,b:8476,b:8477 TPU_PROCESS_PORT=8477";
+    for (devices, names) in [(8, "a,a,b,b"), (4, "a,a,b,b"), (8, "a,b"), (4, "")] {
+        let node = gke(devices, &format!("{containers} TPU_WORKER_HOSTNAMES={names}"));
+        assert_eq!(hosts(&node), ["a", "a", "b", "b"]);
+        let answer = ask(&node, &[]).unwrap();
+        assert_eq!(answer.topology.position().unwrap().index, 3);
+        assert_eq!(answer.effects.warnings, [""; 0]);
+    }
+}
+
+#[test]
+fn the_addresses_that_an_earlier_worker_left_are_no_containers() {
+    let left = "TPU_PROCESS_ADDRESSES=a:8476,a:8477,b:8476,b:8477 TPU_PROCESS_PORT=8477 \
+                CLOUD_TPU_TASK_ID=3";
+    assert_eq!(hosts(&gke(2, &format!("{PAIR} {left}"))), ["a", "b"]);
+}
+
+#[test]
+fn a_host_that_variables_cut_off_from_its_pod_says_so() {
+    let confined = pod(&[]).with_variable("TPU_VISIBLE_CHIPS", "2");
+    assert_eq!(hosts(&confined).len(), 2);
+
+    let cut_off = confined.with_variable("TPU_PROCESS_BOUNDS", "1,1,1");
+    let answer = ask(&cut_off, &[]).unwrap();
+    assert_eq!(answer.topology.member_count, 1);
+    assert!(answer.effects.warnings[0].contains("TPU_VISIBLE_CHIPS and TPU_PROCESS_BOUNDS"));
+    assert_eq!(ask(&cut_off, &[("nnodes", "1")]).unwrap().effects.warnings, [""; 0]);
+}
