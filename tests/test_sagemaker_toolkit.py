@@ -182,6 +182,7 @@ def test_a_script_sees_the_same_under_either_entry_point(muster, job_with):
     assert comparable(ours["env"]) == comparable(theirs["env"])
     for name in ("CURRENT_HOST", "SAGEMAKER_JOB_NAME", "SAGEMAKER_REGION"):
         assert ours["env"][name] == theirs["env"][name]
+    assert ours["env"]["PWD"] == theirs["cwd"]
     assert (job.base / "output/success").exists()
 
 
@@ -189,8 +190,10 @@ def test_under_the_toolkit_arguments_are_passed_once(muster, job_with):
     job = job_with("launch.sh")
     job.write("code/launch.sh", f'#!/bin/sh\nexec "{MUSTER}" run -n 2 train.py "$@"\n')
     job.env = {**muster.env, **job.env}
-    workers = reports(job.run("train").exited(0))
+    result = job.run("train").exited(0)
+    workers = reports(result)
 
+    assert "SIGTERM will not reach the workers" in result.stdout + result.stderr
     assert sorted(worker["env"]["RANK"] for worker in workers) == ["0", "1"]
     for worker in workers:
         assert worker["argv"] == ["train.py", "--batch-size", "8", "--note", "two words"]

@@ -94,6 +94,21 @@ def test_two_hosts_fetch_the_example_and_train_one_model(muster, s3, tmp_path):
     assert (model["weight"].item(), model["bias"].item()) == pytest.approx((2, 1), abs=1e-3)
 
 
+def test_the_example_does_not_train_on_the_cpus_of_a_gpu_instance(muster, tmp_path):
+    torch = pytest.importorskip("torch")
+    job = Job(tmp_path, {"sagemaker_program": "train.py"})
+    job.write("code/train.py", (REPOSITORY / "examples/sagemaker/train.py").read_text())
+    muster("train", "--env", "SM_NUM_GPUS=1", env=job.env).exited(1)
+    assert f"torch {torch.__version__} sees none of this instance's GPUs" in job.failure
+
+
+def test_the_script_is_told_torchs_version(muster, tmp_path):
+    torch = pytest.importorskip("torch")
+    job = Job(tmp_path, {"sagemaker_program": "train.py"})
+    job.write("code/train.py", "import os; print(os.environ['SM_DLC_TORCH_VERSION'])")
+    assert muster("train", env=job.env).exited(0).stdout == f"{torch.__version__}\n"
+
+
 def test_a_failing_script_leaves_its_exception_as_the_reason(muster, s3, tmp_path):
     script = "import os\nif os.environ['RANK'] == '1':\n    raise ValueError('no such column')"
     jobs, results = train_on_two_hosts(muster, s3, tmp_path, script, {})

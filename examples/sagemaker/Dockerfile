@@ -8,8 +8,9 @@ COPY . /src
 RUN cargo install --locked --path /src/host --root /usr/local
 
 FROM python:3.11-slim-bookworm
+# This torch is built for CUDA 12, which needs driver 525. Builds for CUDA 13 need driver 580.
 # boto3 fetches the job's code from S3.
-RUN pip install --no-cache-dir torch numpy boto3
+RUN pip install --no-cache-dir torch==2.9.0 numpy boto3
 COPY --from=build /usr/local/bin/muster /usr/local/bin/muster
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # SageMaker adds the one argument `train`.

@@ -23,6 +23,11 @@ def main() -> None:
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
+    elif int(os.environ["SM_NUM_GPUS"]) > 0:
+        raise RuntimeError(
+            f"torch {torch.__version__} sees none of this instance's GPUs. "
+            "Install a build of torch for a CUDA that the host's driver supports."
+        )
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     rank = dist.get_rank()
 

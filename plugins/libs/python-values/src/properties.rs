@@ -30,6 +30,7 @@ fn value() -> impl Strategy<Value = Value> {
 proptest! {
     #[test]
     fn a_value_is_read_as_it_was_written(value in value()) {
+        prop_assert_eq!(value.dumps().to_string().parse(), Ok(value.clone()));
         prop_assert_eq!(value.json().to_string().parse(), Ok(value));
     }
 

@@ -15,7 +15,12 @@ impl Value {
 
     /// `json.dumps` with sorted keys, no spaces and nothing but ASCII.
     pub fn json(&self) -> impl Display {
-        fmt::from_fn(move |f| json(f, self))
+        fmt::from_fn(move |f| json(f, self, Style::Compact))
+    }
+
+    /// `json.dumps` with its defaults: keys in their own order, and a space after `,` and `:`.
+    pub fn dumps(&self) -> impl Display {
+        fmt::from_fn(move |f| json(f, self, Style::Default))
     }
 }
 
@@ -37,7 +42,17 @@ impl Display for Value {
     }
 }
 
-fn json(f: &mut Formatter<'_>, value: &Value) -> fmt::Result {
+#[derive(Clone, Copy)]
+enum Style {
+    Compact,
+    Default,
+}
+
+fn json(f: &mut Formatter<'_>, value: &Value, style: Style) -> fmt::Result {
+    let (comma, colon) = match style {
+        Style::Compact => (",", ":"),
+        Style::Default => (", ", ": "),
+    };
     match value {
         Value::None => f.write_str("null"),
         Value::Bool(value) => value.fmt(f),
@@ -46,12 +61,18 @@ fn json(f: &mut Formatter<'_>, value: &Value) -> fmt::Result {
         Value::Float(f64::NEG_INFINITY) => f.write_str("-Infinity"),
         Value::Int(_) | Value::Float(_) => value.fmt(f),
         Value::Str(text) => json_string(f, text),
-        Value::List(items) => join(f, ["[", ",", "]"], items, json),
-        Value::Dict(dict) => join(f, ["{", ",", "}"], dict.sorted(), |f, (key, value)| {
-            json_string(f, key)?;
-            f.write_char(':')?;
-            json(f, value)
-        }),
+        Value::List(items) => join(f, ["[", comma, "]"], items, |f, item| json(f, item, style)),
+        Value::Dict(dict) => {
+            let entries: Vec<_> = match style {
+                Style::Compact => dict.sorted().collect(),
+                Style::Default => dict.iter().collect(),
+            };
+            join(f, ["{", comma, "}"], entries, |f, (key, value)| {
+                json_string(f, key)?;
+                f.write_str(colon)?;
+                json(f, value, style)
+            })
+        }
     }
 }
 

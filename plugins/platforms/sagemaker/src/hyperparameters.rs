@@ -62,6 +62,11 @@ impl Hyperparameters {
         Refusal::new(&self.path, format!("`{key}` {problem}"), remedy)
     }
 
+    /// In the file's order, the launcher's included.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.decoded.iter()
+    }
+
     /// Those for the script.
     pub fn user(&self) -> Dict {
         self.select(is_for_script)

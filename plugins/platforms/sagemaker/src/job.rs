@@ -6,8 +6,8 @@ use python_values::Dict;
 use crate::base::Base;
 use crate::config::{ConfigFile, fits_variable_name};
 use crate::hyperparameters::{self, Hyperparameters};
-use crate::non_empty;
 use crate::resources::Resources;
+use crate::{model_trainer, non_empty};
 
 /// Who started muster.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Parent {
     Service,
     /// The training toolkit, which has staged the code and passed the hyperparameters.
     Toolkit,
-    /// ModelTrainer's drivers, which have done the same under rules of their own.
+    /// ModelTrainer's drivers, which have rules of their own.
     ModelTrainer,
 }
 
@@ -113,9 +113,7 @@ fn parent(node: &dyn Surroundings, request: &Request, channels: &Dict) -> Parent
     let is_set = |name| node.variable(name).is_some();
     if request.command.is_none() {
         Parent::Service
-    } else if channels.get("sm_drivers").is_some()
-        || ["SM_CURRENT_HOST_RANK", "SM_HOST_COUNT", "SM_MASTER_ADDR"].into_iter().any(is_set)
-    {
+    } else if channels.get(model_trainer::CHANNEL).is_some() || model_trainer::has_run(node) {
         Parent::ModelTrainer
     } else if ["SM_USER_ARGS", "SM_TRAINING_ENV"].into_iter().any(is_set) {
         Parent::Toolkit

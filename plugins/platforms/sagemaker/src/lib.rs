@@ -8,6 +8,7 @@ mod distribution;
 mod hyperparameters;
 mod job;
 mod launch;
+mod model_trainer;
 mod network;
 #[cfg(test)]
 mod properties;
@@ -34,6 +35,8 @@ muster_sdk::platform!(SageMaker);
 
 /// SageMaker kills a container 120 s after SIGTERM. The rest is for muster to end in order.
 const GRACE: &str = "100s";
+
+const ARGUMENTS_SETTING: &str = "sagemaker.arguments";
 
 impl Platform for SageMaker {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
@@ -66,6 +69,11 @@ fn detect(node: &dyn Surroundings, request: &Request, base: &Base) -> Result<Det
         Code::Present { command, set_up } => {
             answer.command = Some(command);
             answer.working_directory = Some(job.code_directory());
+            answer.effects.env.push(EnvChange::set(
+                "PWD",
+                job.code_directory(),
+                "the working directory",
+            ));
             answer.effects.steps.extend(set_up);
             answer.into()
         }
@@ -88,6 +96,7 @@ fn answer(node: &dyn Surroundings, request: &Request, job: &Job) -> Result<Answe
 
     let effects = &mut answer.effects;
     effects.env = variables::all(node, job, &distribution);
+    effects.env.extend(variables::torch_version(node, request, job, &launch));
     effects.env.extend(network::variables(node, request, job, &distribution, &launch));
     effects.files.push(job.base.failure_file());
     effects.warnings = warnings(node, job, &distribution);
@@ -105,9 +114,30 @@ fn answer(node: &dyn Surroundings, request: &Request, job: &Job) -> Result<Answe
         effects.env.push(EnvChange::prepend("PYTHONPATH", job.code_directory(), ':', reason));
         effects.files.extend(job.base.output_directories());
         effects.files.push(job.base.success_file());
-        answer.arguments = job.hyperparameters.arguments();
+    } else {
+        effects.notes.push(
+            "muster is not the container's entry point, so SageMaker's SIGTERM will not reach the \
+             workers. Save checkpoints as the job runs."
+                .into(),
+        );
     }
+    answer.arguments = arguments(node, request, job)?;
     Ok(answer)
+}
+
+/// The hyperparameters that nothing above muster has put on the command line.
+fn arguments(
+    node: &dyn Surroundings,
+    request: &Request,
+    job: &Job,
+) -> Result<Vec<String>, Refusal> {
+    let wanted =
+        request.setting(ARGUMENTS_SETTING).is_none() || request.switch(ARGUMENTS_SETTING)?;
+    match job.parent {
+        Parent::Service if wanted => Ok(job.hyperparameters.arguments()),
+        Parent::ModelTrainer if wanted => model_trainer::missing_arguments(node, request, job),
+        _ => Ok(Vec::new()),
+    }
 }
 
 fn warnings(node: &dyn Surroundings, job: &Job, distribution: &Distribution) -> Vec<String> {

@@ -3,9 +3,9 @@
 use muster_sdk::{EnvChange, Request, Surroundings};
 
 use crate::distribution::{Distribution, MASTER_PORT};
-use crate::job::Job;
+use crate::job::{Job, Parent};
 use crate::launch::Launch;
-use crate::torch_version;
+use crate::{model_trainer, torch_version};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fabric {
@@ -39,14 +39,23 @@ pub fn variables(
     if launch.framework == "tensorflow" {
         return Vec::new();
     }
-    let mut env = pytorch_image(request, job, distribution).to_vec();
+    let mut env = meeting(request, job, distribution).to_vec();
+    env.extend(gloo(job));
+    // ModelTrainer leaves these to the image, and so leaves InfiniBand on.
+    if job.parent != Parent::ModelTrainer && !model_trainer::has_run(node) {
+        env.extend([
+            EnvChange::default("NCCL_IB_DISABLE", 1, "as the toolkit's PyTorch images set it"),
+            EnvChange::default("NCCL_DEBUG", "WARN", "NCCL is otherwise silent about its failures"),
+        ]);
+    }
     if launch.uses_xrt() {
         env.extend(xla_runner(job));
     } else if launch.is_distributed {
         env.extend(torch_runner(job));
     }
     if job.resources.instance_type.starts_with("ml.g")
-        && torch_version::find(node, &request.python).is_some_and(|version| version < (1, 12))
+        && torch_version::find(node, &request.python)
+            .is_some_and(|version| version.release < (1, 12))
     {
         let reason = "g instances need it with a torch older than 1.12";
         env.push(EnvChange::default("NCCL_P2P_LEVEL", "PXB", reason));
@@ -54,16 +63,24 @@ pub fn variables(
     env
 }
 
-fn pytorch_image(request: &Request, job: &Job, distribution: &Distribution) -> [EnvChange; 5] {
+fn meeting(request: &Request, job: &Job, distribution: &Distribution) -> [EnvChange; 3] {
     let address = request.option("master-addr").unwrap_or(distribution.master());
     let port = request.option("master-port").map_or(MASTER_PORT.to_string(), Into::into);
     [
         EnvChange::set("MASTER_ADDR", address, "the job's first host"),
         EnvChange::set("MASTER_PORT", port, "for scripts that form their own process group"),
         EnvChange::set("NCCL_SOCKET_IFNAME", &job.resources.interface, "the job's network"),
-        EnvChange::default("NCCL_IB_DISABLE", 1, "SageMaker has no InfiniBand"),
-        EnvChange::default("NCCL_DEBUG", "WARN", "NCCL is otherwise silent about its failures"),
     ]
+}
+
+/// Gloo listens on loopback if the container's host name does not resolve, which SageMaker does not
+/// promise. It fails on an interface that does not exist, so none is assumed.
+fn gloo(job: &Job) -> Option<EnvChange> {
+    let resources = &job.resources;
+    let is_named = resources.file.content.get("network_interface_name").is_some();
+    (is_named && resources.hosts.len() > 1).then(|| {
+        EnvChange::default("GLOO_SOCKET_IFNAME", &resources.interface, "the job's network")
+    })
 }
 
 fn torch_runner(job: &Job) -> Vec<EnvChange> {

@@ -2,8 +2,12 @@
 
 use muster_sdk::Surroundings;
 
-/// Major and minor.
-pub type Version = (u32, u32);
+pub struct Version {
+    /// `torch.__version__`, such as `2.9.0+cu128`.
+    pub text: String,
+    /// Major and minor.
+    pub release: (u32, u32),
+}
 
 /// Looks where `python` would. Whatever cannot be read is passed over.
 pub fn find(node: &dyn Surroundings, python: &str) -> Option<Version> {
@@ -15,7 +19,7 @@ pub fn find(node: &dyn Surroundings, python: &str) -> Option<Version> {
     });
     directories(&module_path).find_map(|directory| from_source(node, directory)).or_else(|| {
         let mut candidates = prefixes.chain(["/usr/local"]).flat_map(package_directories);
-        candidates.find_map(|directory| from_listing(node, &directory))
+        candidates.find_map(|directory| from_packages(node, &directory))
     })
 }
 
@@ -29,11 +33,16 @@ fn package_directories(prefix: &str) -> impl Iterator<Item = String> {
     })
 }
 
-/// From an entry such as `torch-1.11.0+cu113.dist-info`, or else from the package itself.
-fn from_listing(node: &dyn Surroundings, directory: &str) -> Option<Version> {
-    let names = node.list_directory(directory).ok()??;
-    let recorded = names.iter().find_map(|name| parse(name.strip_prefix("torch-")?));
-    recorded.or_else(|| from_source(node, directory))
+/// From the package itself, or else from an entry such as `torch-1.11.0.dist-info`, which may lack
+/// the build's suffix.
+fn from_packages(node: &dyn Surroundings, directory: &str) -> Option<Version> {
+    from_source(node, directory).or_else(|| {
+        let names = node.list_directory(directory).ok()??;
+        names.iter().find_map(|name| {
+            let (version, _) = name.strip_prefix("torch-")?.rsplit_once('.')?;
+            parse(version.split('-').next()?)
+        })
+    })
 }
 
 fn from_source(node: &dyn Surroundings, directory: &str) -> Option<Version> {
@@ -44,7 +53,9 @@ fn from_source(node: &dyn Surroundings, directory: &str) -> Option<Version> {
 
 fn parse(text: &str) -> Option<Version> {
     let mut numbers = text.split(|letter: char| !letter.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    let release = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_plain.then(|| Version { text: text.into(), release })
 }
 
 #[cfg(test)]
@@ -63,9 +74,11 @@ mod tests {
             .with_file("/usr/lib/python3.10/dist-packages/torch-2.0.0.dist-info/", "")
             .with_file("/venv/lib/python3.11/site-packages/torch/version.py", "__version__ = '2.3'")
             .with_file("/src/torch/version.py", "import os\n__version__ = \"1.12.0a0+git\"\n");
-        assert_eq!(find(&node, "python3"), Some((1, 9)));
-        assert_eq!(find(&node, "/venv/bin/python"), Some((2, 3)));
-        assert_eq!(find(&node.with_variable("PYTHONPATH", ":/src"), "python3"), Some((1, 12)));
-        assert_eq!(find(&Snapshot::new("n"), "python3"), None);
+        let found = |node: &Snapshot, python| find(node, python).map(|it| (it.text, it.release));
+        assert_eq!(found(&node, "python3"), Some(("1.9.1+cu111".into(), (1, 9))));
+        assert_eq!(found(&node, "/venv/bin/python"), Some(("2.3".into(), (2, 3))));
+        let node = node.with_variable("PYTHONPATH", ":/src");
+        assert_eq!(found(&node, "python3"), Some(("1.12.0a0+git".into(), (1, 12))));
+        assert_eq!(found(&Snapshot::new("n"), "python3"), None);
     }
 }

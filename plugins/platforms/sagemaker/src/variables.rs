@@ -1,11 +1,13 @@
 //! The `SM_` variables, by which scripts know the job.
 
-use muster_sdk::{EnvChange, Surroundings};
+use muster_sdk::{EnvChange, Request, Surroundings};
 use python_values::Value;
 
 use crate::distribution::Distribution;
 use crate::hyperparameters::{JOB_NAME, LOG_LEVEL};
 use crate::job::{Job, Parent};
+use crate::launch::Launch;
+use crate::{model_trainer, torch_version};
 
 /// Python's `logging.INFO`.
 const DEFAULT_LOG_LEVEL: u32 = 20;
@@ -26,6 +28,20 @@ pub fn all(node: &dyn Surroundings, job: &Job, distribution: &Distribution) -> V
     // ModelTrainer's values have shapes of their own, on which its scripts may rely.
     let gaps = variables.map(|(name, text)| EnvChange::default(name, text, REASON));
     gaps.chain(model_trainer_identity(job, distribution)).collect()
+}
+
+/// AWS's PyTorch images give this under the toolkit, and ModelTrainer never does.
+pub fn torch_version(
+    node: &dyn Surroundings,
+    request: &Request,
+    job: &Job,
+    launch: &Launch,
+) -> Option<EnvChange> {
+    if job.parent != Parent::Service || launch.framework == "tensorflow" {
+        return None;
+    }
+    let version = torch_version::find(node, &request.python)?;
+    Some(EnvChange::default("SM_DLC_TORCH_VERSION", version.text, "the image's torch"))
 }
 
 fn model_trainer_identity(job: &Job, distribution: &Distribution) -> [EnvChange; 4] {
@@ -59,7 +75,11 @@ fn toolkit_variables(
     let (user, framework) = (Value::from(user), Value::from(framework));
     export("hps", &user);
     export("framework_params", &framework);
-    export("user_args", &Value::list(job.hyperparameters.arguments()));
+    let arguments = match job.parent {
+        Parent::ModelTrainer => Value::list(model_trainer::arguments(job).flatten()),
+        Parent::Service | Parent::Toolkit => Value::list(job.hyperparameters.arguments()),
+    };
+    export("user_args", &arguments);
 
     let directory = |(name, _)| (name, Value::from(job.base.join(&format!("input/data/{name}"))));
     let channels: Vec<_> = job.channels.sorted().map(directory).collect();
