@@ -15,6 +15,8 @@ pub struct Launcher {
     job_id: Option<&'static str>,
     /// The words before `NAME=VALUE` that give every rank a variable.
     pub export: &'static str,
+    /// It follows SIGTERM with SIGKILL at once.
+    pub kills_early: bool,
 }
 
 const OPEN_MPI: Launcher = Launcher {
@@ -26,6 +28,7 @@ const OPEN_MPI: Launcher = Launcher {
     node_count: Some("OMPI_MCA_orte_num_nodes"),
     job_id: Some("PMIX_NAMESPACE"),
     export: "mpirun -x",
+    kills_early: true,
 };
 
 const MPICH: Launcher = Launcher {
@@ -37,7 +40,12 @@ const MPICH: Launcher = Launcher {
     node_count: None,
     job_id: None,
     export: "mpiexec -genv",
+    kills_early: false,
 };
+
+/// It is derived from MPICH, and only this variable tells the two apart.
+const INTEL_JOB_ID: &str = "I_MPI_HYDRA_UUID";
+const INTEL_MPI: Launcher = Launcher { name: "Intel MPI", job_id: Some(INTEL_JOB_ID), ..MPICH };
 
 const PALS: Launcher = Launcher {
     name: "PALS",
@@ -48,14 +56,16 @@ const PALS: Launcher = Launcher {
     node_count: None,
     job_id: Some("PALS_APID"),
     export: "mpiexec --env",
+    kills_early: false,
 };
 
 impl Launcher {
     /// The launcher that started muster, and the rank that it gave.
     pub fn find(node: &dyn Surroundings) -> Option<(Self, Variable)> {
         let is_set = |name| Variable::read(node, name).is_some();
+        let hydra = if is_set(INTEL_JOB_ID) { INTEL_MPI } else { MPICH };
         // srun sets these two launchers' ranks for its MPI plug-ins, but no local size.
-        let imitated = [MPICH, PALS].into_iter().filter(|launcher| is_set(launcher.local_size));
+        let imitated = [hydra, PALS].into_iter().filter(|launcher| is_set(launcher.local_size));
         [OPEN_MPI].into_iter().chain(imitated).find_map(|launcher| {
             let rank = Variable::read(node, launcher.rank)?;
             Some((launcher, rank))

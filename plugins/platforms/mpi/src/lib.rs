@@ -1,5 +1,6 @@
 //! Ranks started by mpirun, which numbers them well and does not say where any of them is.
 
+mod grace;
 mod launcher;
 
 use muster_sdk::{Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology};
@@ -34,7 +35,11 @@ fn detect_rank(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     if let Some(scheduler) = Scheduler::around(node) {
         Manager::Scheduler(scheduler).describe(node, &mut topology);
     }
-    Ok(coordinator::answer(node, request, topology, launcher.job_id(node), &[])?.into())
+    let mut answer = coordinator::answer(node, request, topology, launcher.job_id(node), &[])?;
+    if launcher.kills_early {
+        answer.effects.warnings.extend(grace::warning(node, request));
+    }
+    Ok(answer.into())
 }
 
 /// Whether the user gave no address, or gave loopback in a job that knows a better one.
