@@ -111,6 +111,20 @@ def test_mpirun_on_other_hosts_than_the_first_is_refused_and_not_left_to_hang(sl
     assert "-x MASTER_ADDR" in job.stderr
 
 
+@pytest.mark.parametrize(
+    "launch, warns",
+    [
+        (f"{OPEN_MPI} muster run", True),
+        (f"{OPEN_MPI} --mca odls_base_sigkill_timeout 10 muster run", False),
+        (f"{OPEN_MPI} muster run --signals-to-handle SIGTERM,SIGUSR1", False),
+        (f"{MPICH} muster run", False),
+    ],
+)
+def test_open_mpis_early_kill_is_warned_of_until_it_is_cured(slurm, launch, warns):
+    job = slurm(f"salloc -N2 {launch} report.py").exited(0)
+    assert ("within a second of SIGTERM" in job.stderr) == warns
+
+
 def test_a_capture_taken_in_a_step_plans_like_the_step(slurm, muster):
     script = "muster capture -o $SLURMD_NODENAME && muster plan --json >$SLURMD_NODENAME.plan"
     slurm(f"srun -N2 sh -c '{script}'").exited(0)
@@ -178,7 +192,12 @@ def test_scancel_leaves_nothing(slurm):
 
 
 @pytest.mark.parametrize(
-    "example, page", [("train.sbatch", "schedulers.md"), ("indexed-job.yaml", "kubernetes.md")]
+    "example, page",
+    [
+        ("train.sbatch", "schedulers.md"),
+        ("train.pbs", "schedulers.md"),
+        ("indexed-job.yaml", "kubernetes.md"),
+    ],
 )
 def test_the_manual_shows_the_examples_as_they_are(example, page):
     assert (EXAMPLES / example).read_text() in (REPOSITORY / "docs" / page).read_text()
