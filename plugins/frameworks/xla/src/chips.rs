@@ -48,14 +48,15 @@ impl<'a> Chips<'a> {
             ));
         }
         let visible = VisibleChips::read(node)?;
-        if let Some(visible) = visible.as_ref().filter(|_| !spmd) {
-            torch_xla::require_within(layout, visible, visible.ids().len() as u32)?;
+        let usable = visible.as_ref().map_or(devices, VisibleChips::count);
+        if let Some(visible) = &visible {
+            visible.require_chip(chip)?;
+            // An SPMD worker hands the list to libtpu as it is.
+            if !spmd {
+                torch_xla::require_within(layout, visible, usable)?;
+            }
         }
-        visible.as_ref().zip(chip).map_or(Ok(()), |(visible, chip)| visible.require_chip(chip))?;
-        let devices = visible
-            .as_ref()
-            .map_or_else(|| (0..devices).collect(), |visible| visible.ids().to_vec());
-        torch_xla::require_one_or_all(layout, devices.len() as u32, chip)?;
+        torch_xla::require_one_or_all(layout, usable, chip)?;
         torch_xla::require_alike_nodes(layout)?;
         let slice = slice(node, layout)?;
         if !spmd {
@@ -64,13 +65,12 @@ impl<'a> Chips<'a> {
         let sharing = match chip {
             Some(chip) => Sharing::OneChip(chip),
             None if spmd => Sharing::WholeHost,
-            None if layout.world_size == 1
-                || (layout.local_world_size as usize) < devices.len() =>
-            {
-                Sharing::OneChip(devices[0])
+            None if layout.world_size == 1 || layout.local_world_size < usable => {
+                Sharing::OneChip(visible.map_or(0, |visible| visible.ids()[0]))
             }
             None => {
                 let bounds = process_bounds(node, &slice, visible.as_ref())?;
+                let devices = visible.map_or_else(|| (0..devices).collect(), |it| it.ids().into());
                 Sharing::EachDevice { devices, bounds }
             }
         };

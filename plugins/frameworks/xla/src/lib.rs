@@ -34,7 +34,7 @@ impl Framework for Xla {
             return Ok(Preferences::worker_per_node());
         }
         Ok(Preferences::worker_per_device(match VisibleChips::read(node)? {
-            Some(visible) => visible.ids().len() as u32,
+            Some(visible) => visible.count(),
             None => node.devices()?.count,
         }))
     }

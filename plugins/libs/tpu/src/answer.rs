@@ -33,7 +33,7 @@ pub fn detect(
     // A list that cannot be read is for the framework to refuse, or to hand to libtpu as it is.
     let visible = VisibleChips::read(node).ok().flatten();
     let visible = visible.as_ref();
-    visible.zip(chip).map_or(Ok(()), |(visible, chip)| visible.require_chip(chip))?;
+    visible.map_or(Ok(()), |visible| visible.require_chip(chip))?;
     let asks_for_one_host = chip.is_some() || request.option("nnodes") == Some("1");
     let isolation = visible.and_then(|visible| visible.isolation(node));
     let wants_one_host = asks_for_one_host || isolation.is_some();

@@ -49,23 +49,26 @@ impl VisibleChips {
         &self.ids
     }
 
+    /// How many devices are visible.
+    pub fn count(&self) -> u32 {
+        self.ids.len() as u32
+    }
+
     /// Refuses the list, of which `fault` says what is wrong.
     pub fn refuse(&self, fault: &str, remedy: impl Into<String>) -> Refusal {
         self.list.refuse(fault, remedy)
     }
 
     /// Refuses a choice of `--set tpu.chip` that the list hides.
-    pub fn require_chip(&self, chip: u32) -> Result<(), Refusal> {
-        if self.ids.contains(&chip) {
-            return Ok(());
-        }
+    pub fn require_chip(&self, chip: Option<u32>) -> Result<(), Refusal> {
+        let Some(chip) = chip.filter(|chip| !self.ids.contains(chip)) else { return Ok(()) };
         let fault = format!("hides chip {chip}, which --set tpu.chip asks for");
         Err(self.refuse(&fault, "Choose a chip in the list, or unset the variable."))
     }
 
     /// How the chips are laid out: as the user states, or else as in a host that has so many.
     pub fn bounds(&self, node: &dyn Surroundings, generation: &Generation) -> Option<Bounds> {
-        let (devices, per_chip) = (self.ids.len() as u32, generation.devices_per_chip());
+        let (devices, per_chip) = (self.count(), generation.devices_per_chip());
         let usual = Bounds::of_chips(devices / per_chip).filter(|_| devices % per_chip == 0)?;
         let stated = ["TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS"].into_iter();
         let mut stated = stated.filter_map(|name| Bounds::parse(&value(node, name)?));
@@ -74,8 +77,7 @@ impl VisibleChips {
 
     /// A warning, if the user has also told libtpu that these chips are the whole slice.
     pub(crate) fn isolation(&self, node: &dyn Surroundings) -> Option<String> {
-        let names = ["TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS"];
-        let bounds = names.into_iter().find_map(|name| Fact::of_variable(node, name))?;
+        let bounds = Fact::of_variable(node, "TPU_PROCESS_BOUNDS")?;
         (Bounds::parse(&bounds.text) == Some(Bounds::ONE)).then(|| {
             format!(
                 "{} and {} cut this host off from its slice, so it trains alone. Unset them to \

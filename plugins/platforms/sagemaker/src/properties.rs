@@ -66,6 +66,8 @@ proptest! {
     fn a_version_is_its_first_two_numbers(major: u32, minor: u32, rest in r"([.+a][0-9a-z.]{0,6})?") {
         let record = format!("/usr/local/lib/python3.9/site-packages/torch-{major}.{minor}{rest}.dist-info/");
         let node = Snapshot::new("n").with_file(&record, "");
-        prop_assert_eq!(torch_version::find(&node, "python3"), Some((major, minor)));
+        let version = torch_version::find(&node, "python3").unwrap();
+        prop_assert_eq!(version.release, (major, minor));
+        prop_assert_eq!(version.text, format!("{major}.{minor}{rest}"));
     }
 }
