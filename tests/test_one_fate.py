@@ -176,6 +176,8 @@ def test_a_second_interrupt_leaves_without_the_others(network):
     second.says("waiting for the others")
     second.process.send_signal(signal.SIGINT)
     first.says("stopped by SIGINT on node 1 (birch)")
+    # Any sooner, it would count as a copy of the first.
+    time.sleep(0.3)
     second.process.send_signal(signal.SIGINT)
     second.ends(130)
     network.touch("end")

@@ -25,8 +25,9 @@ spec:
       containers:
         - name: train
           image: your-training-image
-          terminationMessagePolicy: FallbackToLogsOnError # puts the cause in the pod's status
-          command: [muster, run, --max-restarts, "3", --shutdown-timeout, 45s, train.py]
+          # Without --stopped-status, an evicted pod that saves its work counts as complete.
+          command: [muster, run, --max-restarts=3, --shutdown-timeout=45s, --stopped-status=75, train.py]
+          terminationMessagePolicy: FallbackToLogsOnError # shows the first failure in the pod's status
           env:
             - { name: PET_NNODES, value: "2" }
             - { name: MASTER_ADDR, value: train-0.train }

@@ -35,15 +35,16 @@ impl RunArgs {
             self.caller.supervisor().context("cannot start the supervising process")?;
         log::speak_through(supervisor.voice());
         let choices = self.choices.configured(Scope::Machine);
-        let report = choices.as_ref().unwrap_or(&self.choices).supervision.report.clone();
-        let planner = choices.and_then(|choices| {
+        let settings = choices.as_ref().unwrap_or(&self.choices).clone();
+        let planner = || {
+            let choices = choices?;
             let node = Rc::new(Live::new(choices.devices.assumed()));
             let mut planner = super::planner(node, choices, &self.words)?;
             planner.needs_command = planner.command.is_none();
             super::doctor::check_devices(&mut planner);
             Ok(planner)
-        });
-        Ok(launch(supervisor, planner, report).into())
+        };
+        Ok(launch(supervisor, &settings, planner).into())
     }
 }
 

@@ -4,6 +4,7 @@ use std::{env, fs};
 
 use muster_runtime::output::{Logs, Stream};
 
+use super::node_paths::NodeName;
 use crate::planning::Job;
 use crate::refusal::Refusal;
 use crate::text;
@@ -13,7 +14,7 @@ const NAME_CHARS: usize = 64;
 
 /// Makes a new directory below `--log-dir`, so that runs and nodes never write over each other.
 /// Output that would otherwise reach nobody is kept in the temporary directory.
-pub fn make_directory(job: &Job) -> Result<Option<Logs>, Refusal> {
+pub fn make_directory(job: &Job, node: &NodeName) -> Result<Option<Logs>, Refusal> {
     let (output, torchrun) = (&job.choices.output, &job.choices.torchrun);
     let [stdout_filters, stderr_filters] = Stream::BOTH.map(|stream| torchrun.filters(stream));
     let on_node = job.topology.position().local_count * job.workers;
@@ -21,7 +22,7 @@ pub fn make_directory(job: &Job) -> Result<Option<Logs>, Refusal> {
     let needs_files =
         (0..on_node).any(is_diverted) || !stdout_filters.is_empty() || !stderr_filters.is_empty();
     let parent = match output.log_dir() {
-        Some(parent) => parent.to_owned(),
+        Some(parent) => node.expand(parent),
         None if needs_files && !output.discards_logs() => env::temp_dir(),
         None => return Ok(None),
     };

@@ -8,7 +8,6 @@ use muster_runtime::supervisor::{Ending, Options, Outcome, Supervisor};
 use super::ports::Ports;
 use super::{Run, Stop, workers};
 use crate::contract::Topology;
-use crate::log;
 use crate::planning::{self, Job, Roster};
 
 /// How long a member that has refused goes on looking for others to tell.
@@ -30,15 +29,7 @@ impl Run<'_> {
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
         let seat = (self.supervisor.call_roll(meeting, hint(&job.topology), &options))
             .map_err(|outcome| self.announce_end(*outcome))?;
-        self.censor();
         Ok(job.take_seat(seat))
-    }
-
-    /// Keeps the secrets known so far out of what the supervisor says, here and to other members.
-    pub(super) fn censor(&mut self) {
-        log::conceal(self.secrets.clone());
-        let secrets = self.secrets.clone();
-        self.supervisor.censor_with(move |text| secrets.mask(text).into_owned());
     }
 
     /// Ends the job on the other members too, if they are waiting for this one, and gives the
@@ -51,7 +42,7 @@ impl Run<'_> {
         let options = workers::supervision(&self.planner.choices, self.planner.node.hostname());
         let Some(outcome) = self.supervisor.withdraw(ending, &words, &options) else { return stop };
         if let Stop::Refused(mut refusal) = stop {
-            tracing::warn!("on this node, {}", self.secrets.mask(&words));
+            tracing::warn!("on this node, {words}");
             self.files.append(&mut refusal.files);
         }
         self.announce_end(outcome)
@@ -59,7 +50,7 @@ impl Run<'_> {
 
     fn announce_end(&mut self, outcome: Outcome) -> Stop {
         let (cause, status) = (outcome.cause().unwrap_or_default(), outcome.status);
-        tracing::error!("{}", self.secrets.mask(&cause));
+        tracing::error!("{cause}");
         self.report.note_outcome(outcome);
         Stop::Failed { cause, status }
     }

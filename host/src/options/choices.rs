@@ -128,6 +128,11 @@ impl Choices {
         self.chosen.iter().rfind(|choice| choice.name == name)
     }
 
+    /// Whether anyone has set this option: a flag, a file or a plugin.
+    pub fn is_chosen(&self, name: &str) -> bool {
+        self.find(name).is_some()
+    }
+
     pub fn is_flag(&self, name: &str) -> bool {
         self.find(name).is_some_and(|choice| choice.source.is_none())
     }

@@ -40,15 +40,19 @@ pub struct SupervisionOptions {
     #[arg(long)]
     pub no_roll_call: bool,
 
-    /// How long stopped workers get before they are killed
+    /// How long stopped workers get before they are killed; if unset, a scheduler's deadline can extend it
     #[arg(long, alias = "shutdown_timeout", value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     shutdown_timeout: Duration,
+
+    /// Exit with this status, not 0, when a stop signal ended the job and the workers exited 0
+    #[arg(long, value_name = "STATUS")]
+    pub stopped_status: Option<u8>,
 
     /// The signals that end the job; after the others it goes on
     #[arg(long, alias = "signals_to_handle", value_name = "SIGNAL,...", default_value = "SIGTERM,SIGINT,SIGHUP,SIGQUIT", value_parser = stop_signals)]
     signals_to_handle: StopSignals,
 
-    /// Write JSON of the plan, attempts, failures and metrics here, however the job ends
+    /// Write JSON of the plan, attempts, failures and metrics here, however the job ends; ${hostname} and ${node_rank} are expanded
     #[arg(long, value_name = "FILE", value_parser = values::path)]
     pub report: Option<PathBuf>,
 

@@ -3,6 +3,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
+use serde_json::json;
+
 use super::new_rig;
 use crate::rig::{MUSTER, Rig};
 
@@ -90,4 +92,53 @@ fn a_command_that_cannot_start_says_why_and_is_not_retried() {
         assert_eq!(job.finish(), status, "{why}");
         assert_eq!(rig.read("stderr").matches(why).count(), 1, "{}", rig.read("stderr"));
     }
+}
+
+#[test]
+fn a_command_that_is_not_found_cannot_drive_the_terminal() {
+    let rig = new_rig();
+    let mut command = rig.program(MUSTER);
+    command.args(["-q", "run", "nosuch\x1b[2J\r"]).env("CLICOLOR_FORCE", "1");
+    assert_eq!(rig.spawn(&mut command).finish(), 127);
+    assert!(!rig.read("stderr").contains(['\x1b', '\r']));
+}
+
+const RAISE: &str =
+    r#"raise() { printf 'Traceback (most recent call last):\n  File "x"\n%s\n' "$1" >&2; }"#;
+
+#[test]
+fn a_traceback_that_was_survived_explains_neither_a_crash_nor_another_ranks_failure() {
+    let rig = new_rig();
+    let script =
+        format!("{RAISE}; ulimit -c 0; raise 'OSError: no cache'; echo step; kill -SEGV $$");
+    assert_eq!(rig.run("-n 1 --report r", &script), 139);
+    assert_eq!(rig.json("r")["attempts"][0]["failure"]["message"], json!(null));
+    assert!(rig.json("r")["cause"].as_str().unwrap().starts_with("rank 0 on "));
+
+    let script = format!(
+        "{RAISE}; [ $MUSTER_RANK = 1 ] && await worked && raise 'ValueError: real' && : > failed && exit 1
+        raise 'OSError: no cache'; trap '' TERM
+        for step in $(seq 20); do echo step; sleep 0.1; done; : > worked; await failed; exit 5"
+    );
+    assert_eq!(rig.run("-n 2", &script), 1);
+    assert!(summary(&rig).starts_with("muster: rank 1 exited with status 1\n  cause: ValueError"));
+}
+
+#[test]
+fn a_long_exception_keeps_its_name() {
+    let rig = new_rig();
+    let script = r#"exec python3 -c 'raise KeyError.__base__("keys:" + "\nlayer.weight" * 9000)'"#;
+    assert_eq!(rig.run("-n 1 --report r", script), 1);
+    assert_eq!(rig.json("r")["attempts"][0]["failure"]["message"], "LookupError: keys:");
+}
+
+#[test]
+fn last_lines_are_quoted_in_order_across_both_streams() {
+    let rig = new_rig();
+    let script = "echo one >&2; until grep -q one stderr; do sleep 0.01; done
+        echo two; until grep -q two stdout; do sleep 0.01; done
+        echo three >&2; echo four; exit 3";
+    assert_eq!(rig.run("-n 1 --report r", script), 3);
+    let lines = &rig.json("r")["attempts"][0]["failure"]["lines"];
+    assert_eq!(*lines, json!(["one", "two", "three", "four"]));
 }

@@ -1,6 +1,7 @@
 //! `muster run`, end to end: the real binary with real process trees, under each start method.
 #![allow(clippy::duplicate_mod, reason = "the one suite is compiled for each start method")]
 
+mod blocked;
 mod rig;
 
 use rig::{Rig, StartMethod};
@@ -16,6 +17,7 @@ mod spawned {
     mod signals;
     mod sync;
     mod terminal;
+    mod trainers;
 
     fn new_rig() -> crate::Rig {
         crate::Rig::new(crate::StartMethod::Spawn)
@@ -33,6 +35,7 @@ mod forked {
     mod signals;
     mod sync;
     mod terminal;
+    mod trainers;
 
     fn new_rig() -> crate::Rig {
         crate::Rig::new(crate::StartMethod::Fork)

@@ -40,7 +40,8 @@ fn the_report_has_the_plan_and_every_attempt_but_no_secret() {
     let report = rig.json("out/r");
     assert_eq!([&report["version"], &report["status"]], [1, 4]);
     assert_eq!(report["plan"]["workers"][1]["env"]["RANK"], "1");
-    assert!(report["cause"].as_str().unwrap().starts_with("bad login *** ***\nrank 1 on "));
+    let cause = report["cause"].as_str().unwrap();
+    assert!(cause.starts_with("rank 1 on ") && cause.ends_with("\nbad login *** ***"));
     let attempts = report["attempts"].as_array().unwrap();
     assert_eq!(attempts.iter().map(|attempt| &attempt["status"]).collect::<Vec<_>>(), [3, 4]);
     assert_eq!(attempts[0]["failure"]["lines"], json!(["bad login *** ***"]));
@@ -84,6 +85,8 @@ fn a_report_replaces_the_old_file_whole_and_keeps_a_link_to_it() {
     let rig = new_rig();
     rig.touch("old");
     symlink("old", rig.path("link")).unwrap();
+    // While it is open, no other file can be given its inode.
+    let _old = fs::File::open(rig.path("old")).unwrap();
     let inode = || fs::metadata(rig.path("old")).unwrap().ino();
     let before = inode();
     assert_eq!(rig.run("--report link", ":"), 0);
@@ -102,4 +105,44 @@ fn a_place_that_cannot_be_written_is_refused_before_any_worker_starts() {
         assert_eq!(rig.read("stderr").matches(&format!("error: {flag}: ")).count(), 1);
         assert!(!rig.has("ready.0"));
     }
+}
+
+#[test]
+fn a_long_secret_is_masked_before_its_line_is_cut() {
+    let rig = new_rig();
+    let mut command = rig.muster("--report r", r#"echo "key $AWS_SESSION_TOKEN" >&2; exit 1"#);
+    assert_eq!(rig.spawn(command.env("AWS_SESSION_TOKEN", "madeup81mXw7".repeat(80))).finish(), 1);
+    assert_eq!(rig.json("r")["attempts"][0]["failure"]["lines"], json!(["key ***"]));
+}
+
+#[test]
+fn a_stopped_job_is_told_from_a_finished_one_only_on_request() {
+    for (flags, status) in [("", 0), ("--stopped-status 75", 75)] {
+        let rig = new_rig();
+        let job = rig.start(&format!("--report r {flags}"), "trap 'exit 0' TERM; ready; idle");
+        rig.wait_until_ready(1);
+        job.signal(Signal::TERM);
+        assert_eq!(job.finish(), status);
+        let report = rig.json("r");
+        assert_eq!((&report["ending"], &report["status"]), (&json!("stopped"), &json!(status)));
+        let last_line = rig.read("stderr").lines().last().unwrap().to_owned();
+        assert_eq!(last_line.contains("a stopped job exits 0"), status == 0, "{last_line}");
+    }
+    assert_eq!(new_rig().run("--stopped-status 75", ":"), 0);
+    assert_eq!(new_rig().run("--stopped-status 75", "trap 'exit 3' TERM; kill $PPID; idle"), 3);
+}
+
+#[test]
+fn an_earlier_runs_report_is_gone_before_the_workers_start() {
+    let rig = new_rig();
+    assert_eq!(rig.run("--report r", ":"), 0);
+    assert_eq!(rig.run("--report r", "[ ! -e r ]"), 0);
+}
+
+#[test]
+fn paths_can_name_the_node() {
+    let rig = new_rig();
+    assert_eq!(rig.run("--report ${hostname}/r${node_rank}.json --log-dir l${node_rank}", ":"), 0);
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    assert!(rig.has(&format!("{host}/r0.json")) && rig.has("l0"));
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -38,8 +38,10 @@ const SOURCES: [(&str, &str); 7] = [
 const BOOTSTRAP: &str = "import sys; sys.path[:] = sys.argv[1], *filter(None, sys.path); \
     from _muster_fork.server import main; main()";
 
-/// A fork takes milliseconds, or seconds for a very large caller. The supervisor waits for it.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A fork takes milliseconds, or seconds for a very large caller.
+const FORK_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often a wait for the server asks whether the job is ending.
+const CANCEL_CHECK: Duration = Duration::from_millis(500);
 
 /// The longest that the first worker runs before the next is forked.
 const HEAD_START: Duration = Duration::from_millis(50);
@@ -53,6 +55,8 @@ pub(crate) enum ForkError {
     Server(#[from] io::Error),
     #[error("{0}")]
     Worker(String),
+    #[error("the job is ending")]
+    Cancelled,
 }
 
 /// Dropping it ends the server.
@@ -138,12 +142,13 @@ impl ForkServer {
         self.demand.set(Demand { workers: workers as u32, asked_for: 0, may_restart });
     }
 
-    /// As [`crate::process::spawn::spawn`].
+    /// As [`crate::process::spawn::spawn`]. A slow server is waited for until `is_cancelled`.
     pub(crate) fn fork(
         &self,
         process: &Process,
         cpus: &[usize],
         attachment: Attachment,
+        is_cancelled: &mut dyn FnMut() -> bool,
     ) -> Result<Child, ForkError> {
         let demand = Demand { asked_for: self.demand.get().asked_for + 1, ..self.demand.get() };
         self.demand.set(demand);
@@ -151,33 +156,66 @@ impl ForkServer {
         let directory = process.directory.as_deref().filter(|_| self.template.start.is_none());
         let order = order::encode(&process.argv, &difference, directory, cpus, attachment);
         if attachment == Attachment::Terminal {
-            let pid = self.request(&order, [rustix::stdio::stdout(), rustix::stdio::stderr()])?;
+            let pid = self.request(
+                &order,
+                [rustix::stdio::stdout(), rustix::stdio::stderr()],
+                is_cancelled,
+            )?;
             return Ok(Child { pid, pipes: None });
         }
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-        let pid = self.request(&order, [stdout_end.as_fd(), stderr_end.as_fd()])?;
+        let pid = self.request(&order, [stdout_end.as_fd(), stderr_end.as_fd()], is_cancelled)?;
         if demand.asked_for == 1 && demand.workers > 1 {
             give_head_start(pid);
         }
         Ok(Child { pid, pipes: Some([stdout.into(), stderr.into()]) })
     }
 
-    fn request(&self, order: &[u8], outputs: [BorrowedFd<'_>; 2]) -> Result<Pid, ForkError> {
+    fn request(
+        &self,
+        order: &[u8],
+        outputs: [BorrowedFd<'_>; 2],
+        is_cancelled: &mut dyn FnMut() -> bool,
+    ) -> Result<Pid, ForkError> {
         let (mut channel, worker_end) = UnixStream::pair()?;
-        channel.set_read_timeout(Some(PATIENCE))?;
-        channel.set_write_timeout(Some(PATIENCE))?;
+        channel.set_read_timeout(Some(CANCEL_CHECK))?;
+        channel.set_write_timeout(Some(CANCEL_CHECK))?;
         self.send(&iter::once(worker_end.as_fd()).chain(outputs).collect::<Vec<_>>())?;
         drop(worker_end);
-        channel.write_all(order)?;
-        channel.shutdown(Shutdown::Write)?;
-        let mut answer = Vec::new();
-        channel.read_to_end(&mut answer)?;
+        let (deadline, mut unsent, mut answer) = (Instant::now() + FORK_TIMEOUT, order, Vec::new());
+        let mut exchange = || {
+            while !unsent.is_empty() {
+                unsent = &unsent[channel.write(unsent)?..];
+            }
+            channel.shutdown(Shutdown::Write)?;
+            channel.read_to_end(&mut answer)
+        };
+        while let Err(error) = exchange() {
+            if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) {
+                return Err(error.into());
+            }
+            let is_cancelled = is_cancelled();
+            if is_cancelled || Instant::now() >= deadline {
+                // The next worker must not wait as long again, and no fork may start late.
+                self.kill();
+                let timed_out = io::Error::from(ErrorKind::TimedOut).into();
+                return Err(if is_cancelled { ForkError::Cancelled } else { timed_out });
+            }
+        }
         let answer = String::from_utf8_lossy(&answer);
         match answer.parse().ok().filter(|&number| number > 0).and_then(Pid::from_raw) {
             Some(worker) => Ok(worker),
             None if answer.is_empty() => Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
             None => Err(ForkError::Worker(answer.into())),
         }
+    }
+
+    /// Ends the server and its spares, and gives its id if it was alive.
+    fn kill(&self) -> Option<Pid> {
+        let server = self.pid().inspect(|&server| Signal::KILL.send_to_group(server));
+        // Later requests fail at once, however long the server takes to die.
+        let _ = self.control.shutdown(Shutdown::Both);
+        server
     }
 
     fn send(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -207,8 +245,7 @@ fn give_head_start(worker: Pid) {
 
 impl Drop for ForkServer {
     fn drop(&mut self) {
-        if let Some(server) = self.pid() {
-            Signal::KILL.send_to_group(server);
+        if let Some(server) = self.kill() {
             while matches!(waitpgid(server, WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
         }
     }

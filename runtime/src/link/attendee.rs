@@ -30,6 +30,7 @@ pub(super) struct Attendee {
     /// The hub's latest word on who is missing.
     pub(super) missing: Option<Line>,
     last_notice: (Duration, Line),
+    pub(super) owes_beat: bool,
     pub(super) news: Vec<News>,
 }
 
@@ -40,6 +41,7 @@ impl Attendee {
             patience: meeting.patience,
             missing: None,
             last_notice: Default::default(),
+            owes_beat: false,
             news: Vec::new(),
         }
     }
@@ -56,6 +58,7 @@ impl Attendee {
     pub(super) fn receive(&mut self, meeting: &Meeting, message: ToMember) -> Result<(), Line> {
         match (&self.stage, message) {
             (Stage::Over, _) | (_, ToMember::Beat) => {}
+            (_, ToMember::Probe) => self.owes_beat = true,
             (_, ToMember::Order(Order::Verdict(verdict))) if !verdict.restarts => self.end(verdict),
             (Stage::Waiting, ToMember::Admitted { patience }) => self.patience = patience,
             (Stage::Waiting, ToMember::Missing(missing)) => self.missing = Some(missing),

@@ -1,7 +1,7 @@
 //! All that the hub decides, from the first hello to the last verdict. It is told what its
 //! connections bring, and leaves a list of what to do with them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem;
 use std::net::IpAddr;
 use std::ops::Range;
@@ -15,6 +15,19 @@ use crate::policy::Policy;
 
 /// How many different strangers are reported. A port scan must not fill the log.
 const MOST_STRANGERS: usize = 20;
+
+/// A member that has been silent for this long is probed before the job is given its ranks.
+const STALE: Duration = Duration::from_secs(1);
+/// How long a member has to answer a probe.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A newcomer whose place depends on whether some member is still alive.
+struct Contender {
+    source: IpAddr,
+    hello: Vec<u8>,
+    /// The member that has its rank, and what to say if that member answers.
+    duplicate_of: Option<(Guest, String)>,
+}
 
 /// Something for the hub to do.
 #[derive(Debug)]
@@ -58,6 +71,13 @@ pub(super) struct Chair {
     /// Whether a member has come, which shows that the coordinator's address leads here.
     pub(super) is_confirmed: bool,
     strangers: HashSet<String>,
+    /// When each member was last heard during the roll call.
+    last_heard: BTreeMap<Guest, Duration>,
+    /// The members that owe an answer to a probe, and by when.
+    probes: BTreeMap<Guest, Duration>,
+    /// Whether the silent members were probed since the roll last became full.
+    has_probed_all: bool,
+    contenders: BTreeMap<Guest, Contender>,
     deeds: Vec<Deed>,
 }
 
@@ -77,6 +97,10 @@ impl Chair {
             has_roll_changed: true,
             is_confirmed: false,
             strangers: HashSet::new(),
+            last_heard: BTreeMap::new(),
+            probes: BTreeMap::new(),
+            has_probed_all: false,
+            contenders: BTreeMap::new(),
             deeds: Vec::new(),
         }
     }
@@ -95,7 +119,12 @@ impl Chair {
     }
 
     /// A newcomer has proved the token with this first message.
-    pub(super) fn greet(&mut self, guest: Guest, source: IpAddr, hello: &[u8]) {
+    pub(super) fn greet(&mut self, now: Duration, guest: Guest, source: IpAddr, hello: &[u8]) {
+        self.consider(now, guest, source, hello);
+        self.check_roll(now);
+    }
+
+    fn consider(&mut self, now: Duration, guest: Guest, source: IpAddr, hello: &[u8]) {
         let admission = match self.stage {
             Stage::Calling => self.roll.admit(guest, source, hello),
             _ => match self.roll.examine(source, hello) {
@@ -105,7 +134,17 @@ impl Chair {
         };
         self.is_confirmed |= !matches!(admission, Admission::Stranger(_));
         match admission {
-            Admission::Admitted { replaces } => return self.admit(guest, replaces),
+            Admission::Admitted { replaces } => {
+                replaces.into_iter().for_each(|earlier| self.dismiss(earlier));
+                self.last_heard.insert(guest, now);
+                self.has_roll_changed = true;
+                return self.accept(guest);
+            }
+            Admission::Duplicate { holder, conflict } => {
+                self.probe(now, holder);
+                return self.hold(guest, source, hello, Some((holder, conflict)));
+            }
+            Admission::Surplus => return self.hold(guest, source, hello, None),
             Admission::Itself => {}
             Admission::Stranger(clause) => {
                 self.note_stranger(source, &clause);
@@ -135,7 +174,15 @@ impl Chair {
     }
 
     /// Tells the members who is missing, if that has changed.
-    pub(super) fn tick(&mut self) {
+    pub(super) fn tick(&mut self, now: Duration) {
+        let overdue = self.probes.iter().filter(|&(_, &due)| now >= due);
+        for guest in Vec::from_iter(overdue.map(|(&guest, _)| guest)) {
+            if self.conflict_over(guest).is_some() {
+                let reason = "this node did not answer in time, and another has taken its rank";
+                self.deeds.push(Deed::Send(guest, ToMember::Refused(Paragraph::new(reason))));
+            }
+            self.lose(now, guest, "it does not answer".into(), PROBE_TIMEOUT);
+        }
         if matches!(self.stage, Stage::Calling) && mem::take(&mut self.has_roll_changed) {
             self.deeds.push(Deed::Broadcast(ToMember::Missing(self.roll.missing())));
         }
@@ -148,6 +195,13 @@ impl Chair {
                 ToHub::Report(Report::Trouble { cause, .. }),
             ) => {
                 self.give_up(guest, cause);
+            }
+            (Stage::Calling, ToHub::Beat) => {
+                self.last_heard.entry(guest).and_modify(|heard| *heard = now);
+                if self.probes.remove(&guest).is_some() {
+                    self.conflict_over(guest).inspect(|conflict| self.refuse(conflict));
+                    self.check_roll(now);
+                }
             }
             (Stage::Seated { referee, members }, ToHub::Report(report)) => {
                 let orders =
@@ -168,7 +222,9 @@ impl Chair {
             Stage::Calling => {
                 let warn = |name| News::Warning(format!("{name} has left the roll call: {how}"));
                 self.deeds.extend(self.roll.remove(guest).map(warn).map(Deed::Tell));
-                self.has_roll_changed = true;
+                (self.has_roll_changed, self.has_probed_all) = (true, false);
+                self.dismiss(guest);
+                return self.check_roll(now);
             }
             Stage::Seated { referee, .. } if referee.is_over() => {}
             Stage::Seated { referee, members } => {
@@ -192,15 +248,67 @@ impl Chair {
             self.deeds.push(Deed::Broadcast(ToMember::Refused(reason.clone())));
             self.stage = Stage::Refusing { reason, untold: self.roll.vacancies() };
             self.is_confirmed = true;
+            self.probes.clear();
         }
     }
 
-    fn admit(&mut self, guest: Guest, replaces: Option<Guest>) {
-        self.deeds.extend(replaces.map(Deed::Dismiss));
+    fn accept(&mut self, guest: Guest) {
         self.deeds.push(Deed::Admit(guest));
         self.deeds.push(Deed::Send(guest, ToMember::Admitted { patience: self.patience }));
-        self.has_roll_changed = true;
-        if self.roll.vacancies() == 0 {
+    }
+
+    fn hold(
+        &mut self,
+        guest: Guest,
+        source: IpAddr,
+        hello: &[u8],
+        duplicate_of: Option<(Guest, String)>,
+    ) {
+        self.accept(guest);
+        self.contenders.insert(guest, Contender { source, hello: hello.into(), duplicate_of });
+    }
+
+    fn dismiss(&mut self, guest: Guest) {
+        self.last_heard.remove(&guest);
+        self.probes.remove(&guest);
+        self.contenders.remove(&guest);
+        self.deeds.push(Deed::Dismiss(guest));
+    }
+
+    fn probe(&mut self, now: Duration, guest: Guest) {
+        self.probes.entry(guest).or_insert(now + PROBE_TIMEOUT);
+        self.deeds.push(Deed::Send(guest, ToMember::Probe));
+    }
+
+    /// The conflict that there is, if this member is alive.
+    fn conflict_over(&self, member: Guest) -> Option<String> {
+        let mut duplicates = self.contenders.values().filter_map(|it| it.duplicate_of.as_ref());
+        duplicates.find(|(holder, _)| *holder == member).map(|(_, conflict)| conflict.clone())
+    }
+
+    /// Seats the members, once all are there and none may have died without a word.
+    fn check_roll(&mut self, now: Duration) {
+        if !matches!(self.stage, Stage::Calling) || !self.probes.is_empty() {
+            return;
+        }
+        for (guest, Contender { source, hello, .. }) in mem::take(&mut self.contenders) {
+            self.consider(now, guest, source, &hello);
+        }
+        if self.roll.vacancies() > 0 {
+            return;
+        }
+        if !mem::replace(&mut self.has_probed_all, true) {
+            let stale = self.last_heard.iter().filter(|&(_, &heard)| now - heard > STALE);
+            Vec::from_iter(stale.map(|(&guest, _)| guest))
+                .into_iter()
+                .for_each(|it| self.probe(now, it));
+        }
+        if self.probes.is_empty() && matches!(self.stage, Stage::Calling) {
+            for guest in mem::take(&mut self.contenders).into_keys() {
+                let reason = Paragraph::new("the job has all its nodes already\nCheck --nnodes.");
+                self.deeds
+                    .extend([Deed::Send(guest, ToMember::Refused(reason)), Deed::Dismiss(guest)]);
+            }
             self.seat();
         }
     }

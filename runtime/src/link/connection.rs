@@ -90,7 +90,7 @@ impl Connection {
             match self.write_some() {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(_) => self.outgoing.clear(),
+                Err(_) => (self.outgoing, self.written) = Default::default(),
             }
         }
         let is_waiting = !self.outgoing.is_empty();

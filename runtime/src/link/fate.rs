@@ -70,7 +70,7 @@ pub struct Verdict {
     pub status: u8,
     /// Whether another attempt follows.
     pub restarts: bool,
-    /// The later trouble that ruled out a restart, if one did.
+    /// Later trouble that must be told too: a lost member, or whatever ruled out a restart.
     pub obstacle: Option<Blame>,
 }
 

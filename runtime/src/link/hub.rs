@@ -112,7 +112,7 @@ impl Hub {
         } else if let Some(Newcomer { connection, source, .. }) = self.newcomers.get_mut(&key) {
             match first_message(connection) {
                 Ok(None) => {}
-                Ok(Some(hello)) => self.chair.greet(key, *source, &hello),
+                Ok(Some(hello)) => self.chair.greet(self.started.elapsed(), key, *source, &hello),
                 Err(broken) => {
                     connection.deny();
                     connection.flush(poller);
@@ -126,7 +126,7 @@ impl Hub {
     pub(super) fn keep_time(&mut self, now: Instant, poller: &OwnedFd) {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.chair.tick();
+            self.chair.tick(now - self.started);
             while let Some((&guest, oldest)) = self.newcomers.first_key_value()
                 && now >= oldest.since + HANDSHAKE_TIME
             {

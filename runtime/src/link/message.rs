@@ -11,7 +11,7 @@ use super::{Card, Line, Meeting, Order, Paragraph, Place, Report, Table};
 
 /// Raised by any change that an older muster would misread. [`Introduction`],
 /// [`ToMember::TurnedAway`] and [`ToMember::Refused`] never change, so that both can say so.
-pub(super) const PROTOCOL: u32 = 1;
+pub(super) const PROTOCOL: u32 = 2;
 
 /// The part of a dialler's first message that every version can read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub(super) enum ToMember {
         patience: Duration,
     },
     Missing(Line),
+    /// Asks for a beat at once.
+    Probe,
     /// Comes just before the table.
     Place(Place),
     Table(Table),

@@ -4,11 +4,9 @@
 use std::mem;
 use std::time::Duration;
 
-use super::{Blame, Cause, Culprit, Line, Order, Report, Verdict};
-use crate::policy::{Policy, echo};
-
-/// How far the news of a cause can lag behind the news of what it caused on another node.
-const LAG: Duration = Duration::from_secs(1);
+use super::{Blame, Cause, Line, Order, Report, Verdict};
+use crate::policy::Policy;
+use crate::policy::blame::{self, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -63,14 +61,28 @@ pub(super) struct Referee {
     suspect: Option<Suspect>,
     /// The first trouble that no restart can follow.
     obstacle: Option<Blame>,
+    /// The first member that was lost while it still had workers.
+    lost: Option<Blame>,
 }
 
 impl Referee {
     pub(super) fn new(policy: Policy, names: Vec<Line>) -> Self {
         let [ready, quiet, done] = [names.len(); 3].map(Tally::new);
         let (phase, statuses) = (Phase::Gathering, Vec::new());
-        let (attempt, suspect, obstacle) = (0, None, None);
-        Self { policy, names, phase, attempt, ready, quiet, done, statuses, suspect, obstacle }
+        let (attempt, suspect, obstacle, lost) = (0, None, None, None);
+        Self {
+            policy,
+            names,
+            phase,
+            attempt,
+            ready,
+            quiet,
+            done,
+            statuses,
+            suspect,
+            obstacle,
+            lost,
+        }
     }
 
     pub(super) fn name_of(&self, member: usize) -> Line {
@@ -97,10 +109,7 @@ impl Referee {
             // These crossed the verdict on the attempt that they were about.
             (Phase::Gathering, _) | (_, Report::Ready) => {}
             (_, Report::Quiet(is_quiet)) => {
-                self.quiet.set(member, is_quiet);
-                if self.phase == Phase::Running && self.quiet.is_unanimous() {
-                    orders.extend(self.on_trouble(now, None, Cause::Hung));
-                }
+                orders.extend(self.on_quiet(now, member, is_quiet));
             }
             (_, Report::Failing) => orders.extend(self.halt(None)),
             (_, Report::Trouble { cause, age }) => {
@@ -128,9 +137,9 @@ impl Referee {
         if matches!(self.phase, Phase::Running | Phase::Halting) && self.done.holds[member] {
             // Its part is done, so this attempt can end without it. No other can begin.
             self.obstacle.get_or_insert(self.blame(Some(member), cause));
-            self.quiet.set(member, true);
-            return Vec::new();
+            return Vec::from_iter(self.on_quiet(now, member, true));
         }
+        self.lost.get_or_insert(self.blame(Some(member), cause.clone()));
         let reports = [Report::Trouble { cause, age: silence }, Report::Done { status: 0 }];
         reports.into_iter().flat_map(|report| self.hear(now, member, report)).collect()
     }
@@ -144,8 +153,14 @@ impl Referee {
         })
     }
 
+    fn on_quiet(&mut self, now: Duration, member: usize, is_quiet: bool) -> Option<Order> {
+        self.quiet.set(member, is_quiet);
+        let has_hung = self.phase == Phase::Running && self.quiet.is_unanimous();
+        has_hung.then(|| self.on_trouble(now, None, Cause::Hung))?
+    }
+
     fn on_trouble(&mut self, at: Duration, member: Option<usize>, cause: Cause) -> Option<Order> {
-        let precedence = at + handicap(&cause);
+        let precedence = blame::precedence(at, kind_of(&cause));
         let blame = self.blame(member, cause);
         if !matches!(blame.cause, Cause::Failed(_) | Cause::Hung) {
             self.obstacle.get_or_insert_with(|| blame.clone());
@@ -167,7 +182,11 @@ impl Referee {
         let own =
             statuses.iter().find(|(m, _)| Some(*m) == suspect.as_ref().and_then(|s| s.member));
         let of_workers = own.or(statuses.first()).map_or(0, |&(_, status)| status);
-        let blame = suspect.map(|suspect| suspect.blame);
+        let (mut blame, mut lost) = (suspect.map(|suspect| suspect.blame), self.lost.take());
+        // A stop whose workers did not all get to save must not pass for a clean one.
+        if blame.as_ref().is_some_and(|blame| matches!(blame.cause, Cause::Stopped(_))) {
+            blame = lost.take().or(blame);
+        }
         let (status, would_restart) = match blame.as_ref().map(|blame| &blame.cause) {
             None | Some(Cause::Stopped(_)) => (of_workers, false),
             Some(cause) => {
@@ -178,6 +197,7 @@ impl Referee {
         };
         let obstacle = self.obstacle.take().filter(|_| would_restart);
         let restarts = would_restart && obstacle.is_none();
+        let obstacle = lost.filter(|lost| blame.as_ref() != Some(lost)).or(obstacle);
         self.attempt += 1;
         self.phase = if restarts { Phase::Gathering } else { Phase::Over };
         Verdict { blame, status, restarts, obstacle }
@@ -188,17 +208,14 @@ impl Referee {
     }
 }
 
-/// Close calls go to what no other trouble brings about, and against what looks like an effect.
-fn handicap(cause: &Cause) -> Duration {
+fn kind_of(cause: &Cause) -> Kind {
     match cause {
-        Cause::Lost(_) => Duration::ZERO,
-        Cause::Failed(culprit) if culprit.exit.was_struck_down() => Duration::ZERO,
-        Cause::Failed(culprit) if is_echo(culprit) => LAG + echo::LEAD,
-        _ => LAG,
+        Cause::Lost(_) => Kind::Primary,
+        Cause::Failed(culprit) => {
+            let last_words = culprit.message.as_ref().or(culprit.lines.last());
+            let is_secondary = last_words.is_some_and(|it| blame::is_secondary(&it.to_string()));
+            Kind::of_worker(culprit.exit, is_secondary)
+        }
+        _ => Kind::Ordinary,
     }
-}
-
-fn is_echo(culprit: &Culprit) -> bool {
-    let last_words = culprit.message.as_ref().or(culprit.lines.last());
-    last_words.is_some_and(|line| echo::is_echo(&line.to_string()))
 }

@@ -37,6 +37,10 @@ pub(super) enum Admission {
     Stranger(Line),
     /// It is of this job, which therefore cannot run.
     Conflict(String),
+    /// Its rank is taken. That is a conflict, unless the holder has died without a word.
+    Duplicate { holder: Guest, conflict: String },
+    /// Every place is taken.
+    Surplus,
 }
 
 pub(super) struct Roll {
@@ -75,12 +79,19 @@ impl Roll {
             && let Some(holder) = self.by_index.get(&index)
         {
             let (noun, holder) = (self.names.noun, &self.arrivals[holder]);
-            return Admission::Conflict(format!(
+            let conflict = format!(
                 "duplicate rank: {} and {} both say that they are {noun} {index}\n\
                  Give each {noun} a rank of its own, and look for one left from an earlier run.",
                 whereabouts(&holder.card.hostname, holder.source),
                 whereabouts(&arrival.card.hostname, arrival.source),
-            ));
+            );
+            return match holder.guest {
+                OWN => Admission::Conflict(conflict),
+                holder => Admission::Duplicate { holder, conflict },
+            };
+        }
+        if self.vacancies() == 0 {
+            return Admission::Surplus;
         }
         self.insert(arrival);
         Admission::Admitted { replaces }

@@ -175,6 +175,9 @@ impl Station {
         {
             self.attendee.receive(&self.meeting, message)?;
         }
+        if mem::take(&mut self.attendee.owes_beat) {
+            self.send(ToHub::Beat);
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
 
-use crate::output::tail::printable;
+use crate::output::printable::printable;
 
 const LINE_CHARACTERS: usize = 900;
 const PARAGRAPH_LINES: usize = 64;

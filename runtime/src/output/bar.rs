@@ -12,7 +12,7 @@ pub(super) fn redraws(line: &[u8], times: usize) -> bool {
 }
 
 /// Where the last frame that has any text begins.
-pub(super) fn last_frame(line: &[u8]) -> usize {
+pub(crate) fn last_frame(line: &[u8]) -> usize {
     let end = line.iter().rposition(|&byte| byte != b'\r').unwrap_or(line.len().saturating_sub(1));
     memchr::memrchr(b'\r', &line[..end]).map_or(0, |index| index + 1)
 }

@@ -4,11 +4,12 @@
 //! reading from the workers while a queue is full. So memory is bounded, nothing is dropped, and
 //! a destination that blocks delays nothing but the workers' own writes.
 
-mod bar;
+pub(crate) mod bar;
 mod console;
 mod destination;
 mod lines;
 mod metric;
+pub(crate) mod printable;
 mod router;
 mod sink;
 pub(crate) mod tail;

@@ -1,78 +1,83 @@
 //! The end of a stream, kept for the failure summary.
 
+use std::collections::VecDeque;
+
 use super::bar;
+use super::printable::printable;
 
-/// How much is kept: enough for a deep traceback.
+/// How many bytes are kept: enough for the stacks of many threads.
 const KEPT: usize = 32 * 1024;
+/// How many reads are remembered. Earlier bytes count as part of the oldest of these.
+const READS_KEPT: usize = 256;
 
-/// How Python begins its report of an exception.
-pub(crate) const TRACEBACK: &str = "Traceback (most recent call last):";
+/// Stands for a line whose start is gone. What is left could begin with half of a secret.
+const CUT_LINE: &str = "(a line that is too long to quote)";
 
 #[derive(Default)]
 pub(crate) struct Tail {
     bytes: Vec<u8>,
-    is_cut: bool,
+    /// How many bytes came before those.
+    dropped: usize,
+    /// For each read: where in the stream it ended, and its number.
+    reads: VecDeque<(usize, u64)>,
 }
 
 impl Tail {
-    pub(crate) fn push(&mut self, data: &[u8]) {
+    /// Adds the bytes of one read. Numbering the reads of two streams in one sequence lets their
+    /// lines be merged.
+    pub(crate) fn push(&mut self, data: &[u8], number: u64) {
+        let end = self.dropped + self.bytes.len() + data.len();
         let kept = &data[data.len().saturating_sub(KEPT)..];
         if kept.len() < data.len() || self.bytes.len() + kept.len() > 2 * KEPT {
             self.bytes.drain(..self.bytes.len().saturating_sub(KEPT - kept.len()));
-            self.is_cut = true;
         }
         self.bytes.extend_from_slice(kept);
+        self.dropped = end - self.bytes.len();
+        if self.reads.len() == READS_KEPT {
+            self.reads.pop_front();
+        }
+        self.reads.push_back((end, number));
     }
 
-    /// The lines that are not blank, as a terminal would show them.
-    pub(crate) fn lines(&self) -> Vec<String> {
-        let lines = self.bytes.split(|&byte| byte == b'\n');
-        let lines = lines.map(|line| printable(&line[bar::last_frame(line)..]));
-        let mut lines: Vec<String> = lines.filter(|line| !line.is_empty()).collect();
-        if self.is_cut && lines.len() > 1 {
-            lines.remove(0);
+    /// The last `count` bytes, or all that are kept.
+    pub(crate) fn last_bytes(&self, count: usize) -> &[u8] {
+        &self.bytes[self.bytes.len().saturating_sub(count)..]
+    }
+
+    /// The lines that are not blank, as a terminal would show them, each with the number of the
+    /// read that completed it.
+    pub(crate) fn lines(&self) -> Vec<(u64, String)> {
+        let (mut lines, mut end) = (Vec::new(), self.dropped);
+        for line in self.bytes.split_inclusive(|&byte| byte == b'\n') {
+            let is_cut = end == self.dropped && self.dropped > 0;
+            end += line.len();
+            let (_, number) = self.reads[self.reads.partition_point(|&(at, _)| at < end)];
+            let line = line.strip_suffix(b"\n").unwrap_or(line);
+            let text = match bar::last_frame(line) {
+                0 if is_cut => CUT_LINE.to_owned(),
+                frame => printable(&line[frame..]),
+            };
+            lines.extend((!text.is_empty()).then_some((number, text)));
         }
         lines
     }
 }
 
-/// Text that is safe to print: no colours, no cursor movement, no invalid UTF-8.
-pub(crate) fn printable(line: &[u8]) -> String {
-    let line = String::from_utf8_lossy(line);
-    let mut text = String::new();
-    let mut characters = line.chars().peekable();
-    while let Some(character) = characters.next() {
-        if character == '\x1b' && characters.next_if_eq(&'[').is_some() {
-            characters.find(|last| ('@'..='~').contains(last));
-        } else if character == '\t' || !character.is_control() {
-            text.push(character);
-        }
-    }
-    text.trim_end().to_owned()
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
     fn only_whole_recent_lines_are_kept_and_they_are_safe_to_print() {
         let mut tail = Tail::default();
-        (0..100_000).for_each(|number| tail.push(format!("line {number}\n").as_bytes()));
-        tail.push(b"\r10%\r20%\r\n\n\x1b[1;31mred\x1b[0m\x07 \xff");
+        (0..100_000).for_each(|number| tail.push(format!("line {number}\n").as_bytes(), number));
+        tail.push(b"\r10%\r20%\r\n\n\x1b[1;31mred", 100_000);
+        tail.push(b"\x1b[0m\x07 \xff", 100_007);
         assert!(tail.bytes.len() <= 2 * KEPT);
         let lines = tail.lines();
-        assert!(lines[0].starts_with("line 9"));
-        assert_eq!(lines[lines.len() - 3..], ["line 99999", "20%", "red \u{fffd}"]);
-    }
-
-    proptest! {
-        #[test]
-        fn no_bytes_leave_anything_that_steers_a_terminal(bytes: Vec<u8>, text in "[\x1b\\[1;m\u{9b}a]*") {
-            let shown = printable(&[bytes, text.into()].concat());
-            prop_assert!(shown.chars().all(|letter| letter == '\t' || !letter.is_control()));
-        }
+        assert_eq!(lines[0].1, CUT_LINE);
+        assert!(lines[1].1.starts_with("line 9"));
+        let last = [(99_999, "line 99999"), (100_000, "20%"), (100_007, "red \u{fffd}")];
+        assert_eq!(lines[lines.len() - 3..], last.map(|(read, text)| (read, text.to_owned())));
     }
 }

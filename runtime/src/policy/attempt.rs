@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Ending, Fate, Remaining, Verdict, echo};
+use super::blame::{self, Kind};
+use super::{Ending, Fate, Remaining, Verdict};
 use crate::process::{Exit, Signal};
 
 /// How long after printing a traceback a worker may still be dying of it.
@@ -16,7 +17,18 @@ struct Worker {
     fate: Fate,
     /// When its trouble began: at its latest traceback, or failing that at its exit.
     onset: Option<Duration>,
-    is_echo: bool,
+    exited_at: Duration,
+    sounds_secondary: bool,
+}
+
+impl Worker {
+    fn kind(&self) -> Kind {
+        self.fate.exit.map_or(Kind::Ordinary, |exit| Kind::of_worker(exit, self.sounds_secondary))
+    }
+
+    fn precedence(&self) -> Option<Duration> {
+        self.onset.map(|onset| blame::precedence(onset, self.kind()))
+    }
 }
 
 pub(super) struct Attempt {
@@ -43,13 +55,24 @@ impl Attempt {
         }
     }
 
-    pub(super) fn note_echo(&mut self, worker: usize) {
-        self.workers[worker].is_echo = true;
+    pub(super) fn note_survived(&mut self, worker: usize) {
+        let worker = &mut self.workers[worker];
+        worker.onset = worker.onset.filter(|_| worker.fate.exit.is_some());
+    }
+
+    pub(super) fn note_secondary(&mut self, worker: usize) {
+        self.workers[worker].sounds_secondary = true;
+    }
+
+    /// A worker that never started counts as stopped by the usual signal.
+    pub(super) fn note_cancelled(&mut self, worker: usize, now: Duration) {
+        self.workers[worker].fate.stopped = true;
+        self.note_exit(worker, Exit::Signal(Signal::TERM), now);
     }
 
     pub(super) fn note_exit(&mut self, index: usize, exit: Exit, now: Duration) {
         let worker = &mut self.workers[index];
-        worker.fate.exit = Some(exit);
+        (worker.fate.exit, worker.exited_at) = (Some(exit), now);
         worker.onset = worker.onset.filter(|&at| now - at < TRACEBACK_MEMORY).or(Some(now));
         self.exited.push(index);
     }
@@ -60,38 +83,59 @@ impl Attempt {
         running.for_each(|worker| worker.fate.stopped = true);
     }
 
+    /// Counts the exits `since` then as the work of `signal` where they can be: deaths by that
+    /// signal and what followed from them, and if it went to every process, handlers' exits too.
+    pub(super) fn attribute_to(&mut self, signal: Signal, went_to_all: bool, since: Duration) {
+        let recent = |worker: &Worker| worker.fate.exit.filter(|_| worker.exited_at >= since);
+        let died_of_it =
+            |worker: &Worker| recent(worker).is_some_and(|it| it.status() == signal.status());
+        let has_deaths = self.workers.iter().any(died_of_it);
+        for worker in self.workers.iter_mut().filter(|worker| recent(worker).is_some()) {
+            worker.fate.stopped |= match worker.kind() {
+                _ if died_of_it(worker) => true,
+                Kind::Primary => false,
+                Kind::Ordinary => went_to_all,
+                Kind::Secondary => went_to_all || has_deaths,
+            };
+        }
+    }
+
+    /// The exit that ends the attempt, and its time: the first failure, or else the last of all.
+    pub(super) fn deciding_exit(&self) -> Option<(Duration, Exit)> {
+        let mut exited = self.exited.iter().map(|&index| &self.workers[index]);
+        let last = exited.clone().next_back().filter(|_| self.all_exited());
+        let worker = exited.find(|worker| worker.fate.failed()).or(last)?;
+        Some((worker.exited_at, worker.fate.exit?))
+    }
+
+    /// Whether the workers have ended the attempt by themselves.
+    pub(super) fn is_decided(&self) -> bool {
+        let has_finished = |worker: &Worker| worker.fate.exit.is_some() && !worker.fate.stopped;
+        self.culprit().is_some() || self.workers.iter().all(has_finished)
+    }
+
     pub(super) fn all_exited(&self) -> bool {
         self.exited.len() == self.workers.len()
     }
 
-    /// The worker that failed first, which need not be the first to exit: its peers see their
-    /// connections break, and can be quicker to die. They never die of a signal, but for SIGABRT.
+    /// The worker whose failure is the root cause.
     pub(super) fn culprit(&self) -> Option<usize> {
         let failed = self.exited.iter().copied().filter(|&index| self.workers[index].fate.failed());
-        failed.min_by_key(|&index| {
-            let worker = &self.workers[index];
-            let handicap = if worker.is_echo { echo::LEAD } else { Duration::ZERO };
-            (!was_struck_down(worker), worker.onset.map(|at| at + handicap))
-        })
+        failed.min_by_key(|&index| self.workers[index].precedence())
     }
 
     /// Whether the failures so far look like the effects of one that is yet to be seen.
-    pub(super) fn has_only_echoes(&self) -> bool {
-        let culprit = self.culprit().map(|index| &self.workers[index]);
-        culprit.is_some_and(|culprit| culprit.is_echo && !was_struck_down(culprit))
+    pub(super) fn has_only_secondary_failures(&self) -> bool {
+        self.culprit().is_some_and(|index| self.workers[index].kind() == Kind::Secondary)
     }
 
-    /// Whether a worker that still runs was in trouble before the culprit so far, or at all if
-    /// the only failure so far is another member's.
+    /// Whether a worker that still runs would be the root cause, should it die of its traceback.
     pub(super) fn has_suspect(&self, now: Duration) -> bool {
-        let culprit = self.culprit().map(|index| &self.workers[index]);
-        if culprit.is_some_and(was_struck_down) {
-            return false;
-        }
-        let is_earlier = |at| culprit.is_none_or(|culprit| Some(at) < culprit.onset);
+        let to_beat = self.culprit().and_then(|index| self.workers[index].precedence());
+        let is_recent =
+            |worker: &&Worker| worker.onset.is_some_and(|at| now - at < TRACEBACK_MEMORY);
         let running = self.workers.iter().filter(|worker| worker.fate.exit.is_none());
-        let mut onsets = running.filter_map(|worker| worker.onset);
-        onsets.any(|at| is_earlier(at) && now - at < TRACEBACK_MEMORY)
+        running.filter(is_recent).any(|worker| to_beat.is_none() || worker.precedence() < to_beat)
     }
 
     pub(super) fn verdict(&self) -> Verdict {
@@ -111,8 +155,4 @@ impl Attempt {
         let onset = culprit.and_then(|index| self.workers[index].onset);
         Verdict { ending, status, culprit, onset, fates }
     }
-}
-
-fn was_struck_down(worker: &Worker) -> bool {
-    worker.fate.exit.is_some_and(Exit::was_struck_down)
 }

@@ -5,7 +5,7 @@
 //! others what happens here, and leaves to the hub of the link when attempts start and end.
 
 mod attempt;
-pub(crate) mod echo;
+pub(crate) mod blame;
 mod machine;
 #[cfg(test)]
 mod simulation;
@@ -59,6 +59,29 @@ impl Policy {
     }
 }
 
+/// What the platform does to the job by itself.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scheduler {
+    /// Whether its signals go to the workers as well as to muster.
+    pub signals_every_process: bool,
+    /// When it kills the job. After a stop signal the workers have until then.
+    pub deadline: Deadline,
+}
+
+/// When a scheduler kills the job.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Deadline {
+    /// It does not.
+    #[default]
+    None,
+    /// It does not say when.
+    Unknown,
+    /// So long after muster started.
+    After(Duration),
+}
+
 /// Why an attempt, or the job, ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -76,6 +99,18 @@ pub enum Ending {
     Aborted,
 }
 
+impl Ending {
+    /// muster's exit status, if the job ends so while no worker runs.
+    #[doc(hidden)]
+    pub fn status_before_start(self) -> u8 {
+        match self {
+            Self::Stopped(signal) => signal.status(),
+            Self::TimedOut | Self::Hung => attempt::STATUS_TIMED_OUT,
+            Self::Succeeded | Self::Failed | Self::Aborted => attempt::STATUS_ABORTED,
+        }
+    }
+}
+
 /// A fact for the machine. Workers are numbered from 0, in the order in which they started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
@@ -91,8 +126,16 @@ pub(crate) enum Event {
     Traceback {
         worker: usize,
     },
-    /// The last words of a worker, whose exit comes next, are an [`echo`].
-    Echo {
+    /// A worker's latest traceback is not what it dies of.
+    Survived {
+        worker: usize,
+    },
+    /// The last words of a worker, whose exit comes next, only say that a peer has gone.
+    Secondary {
+        worker: usize,
+    },
+    /// A worker was not started, because the job was ending meanwhile.
+    Cancelled {
         worker: usize,
     },
     /// The answer to [`Action::DumpStacks`] if no worker can give any.
@@ -104,6 +147,10 @@ pub(crate) enum Event {
     /// Whether workers are being held up by a destination that takes no more.
     OutputBlocked(bool),
     Signal(Signal),
+    /// The same, from a key that was pressed.
+    Key(Signal),
+    /// This signal went to the workers too, from whoever sent it.
+    Witnessed(Signal),
     Suspended,
     Resumed,
     /// The invoked process is dead: nobody waits for this job any more.
@@ -159,13 +206,15 @@ pub(crate) enum Action {
     Start {
         attempt: u32,
     },
-    /// Send this to each running worker, and not to its children, which may not expect it.
+    /// Send this to each trainer, and not to its helpers, which may not expect it.
     Forward(Signal),
     Suspend,
     Resume,
     DumpStacks,
-    /// Send this to the process group of each running worker.
+    /// Send this to each trainer, and to the rest of its worker once it has exited.
     Stop(Signal),
+    /// Wait for the workers as after [`Self::Stop`]. They have had this signal already.
+    Follow(Signal),
     /// Send SIGTERM to every descendant.
     StopStrays,
     /// Send SIGKILL to every descendant, until there is none.
@@ -189,7 +238,7 @@ pub(crate) enum Notice {
     Hung,
     /// The workers are taking their time to stop; this much of the grace period is left.
     StillStopping(Duration),
-    GraceOver,
+    GraceOver(Duration),
     Interrupted,
     /// Some processes outlasted SIGKILL, as one stuck in a driver does.
     Unkillable,

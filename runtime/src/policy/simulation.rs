@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Ending, Event, Machine, Policy, Remaining, Verdict};
+use super::{Action, Ending, Event, Machine, Policy, Remaining, Scheduler, Verdict};
 use crate::process::{Exit, Signal};
 
 /// How one worker behaves. Times are in milliseconds.
@@ -19,6 +19,7 @@ pub(super) struct Behaviour {
 #[derive(Clone, Debug)]
 pub(super) struct Scenario {
     pub(super) policy: Policy,
+    pub(super) scheduler: Scheduler,
     /// The workers of each attempt. The last entry repeats.
     pub(super) attempts: Vec<Vec<Behaviour>>,
     /// Events from outside, by time.
@@ -61,7 +62,7 @@ struct Node {
 impl Scenario {
     /// Runs it to its end. Panics if the machine would wait for ever, or spin.
     pub(super) fn play(&self) -> History {
-        let machine = Machine::new(self.policy.clone());
+        let machine = Machine::new(self.policy.clone()).under(self.scheduler);
         let mut node = Node { machine, now: 0, workers: vec![], daemons: vec![], records: vec![] };
         let mut outside = self.outside.clone();
         outside.sort_by_key(|&(at, _)| at);

@@ -18,7 +18,12 @@ fn exits(after: u64, code: u8) -> Behaviour {
 }
 
 fn scenario(workers: &[Behaviour], outside: &[(u64, Event)]) -> Scenario {
-    Scenario { policy: Policy::default(), attempts: vec![workers.into()], outside: outside.into() }
+    Scenario {
+        policy: Policy::default(),
+        scheduler: Scheduler::default(),
+        attempts: vec![workers.into()],
+        outside: outside.into(),
+    }
 }
 
 #[test]
@@ -38,7 +43,7 @@ fn a_second_interrupt_kills_but_a_second_sigterm_does_not() {
     let kills = |second| {
         scenario(&[DEAF], &[(10, INT), (20, second)]).play().times(|did| *did == Action::Kill)
     };
-    assert_eq!((kills(INT), kills(TERM)), (vec![20], vec![30_010]));
+    assert_eq!((kills(INT), kills(TERM)), (vec![20], vec![30_210]));
 }
 
 #[test]
@@ -51,9 +56,9 @@ fn strays_get_a_moment_then_sigterm_then_sigkill() {
 #[test]
 fn the_grace_period_waits_for_a_suspended_job() {
     let outside =
-        [(0, Event::Output), (10, TERM), (20, Event::Suspended), (90_020, Event::Resumed)];
+        [(0, Event::Output), (10, TERM), (300, Event::Suspended), (90_300, Event::Resumed)];
     let kills = scenario(&[DEAF], &outside).play().times(|did| *did == Action::Kill);
-    assert_eq!(kills, [120_010]);
+    assert_eq!(kills, [120_210]);
 }
 
 #[test]
@@ -70,7 +75,7 @@ fn the_worker_whose_traceback_came_first_is_blamed_though_it_exits_last() {
 
 #[test]
 fn a_worker_that_only_lost_its_peer_is_blamed_only_if_no_other_fails() {
-    let echo = [(90, Event::Traceback { worker: 0 }), (100, Event::Echo { worker: 0 })];
+    let echo = [(90, Event::Traceback { worker: 0 }), (100, Event::Secondary { worker: 0 })];
     let history = scenario(&[exits(100, 1), exits(1500, 3), STEADY], &echo).play();
     assert_eq!(history.times(|did| matches!(did, Action::Stop(_))), [1500]);
     assert_eq!(history.finish(), (Ending::Failed, 3));
@@ -83,6 +88,56 @@ fn of_workers_that_die_together_the_one_that_was_killed_is_blamed() {
     let history =
         scenario(&[exits(100, 1), killed], &[(99, Event::Traceback { worker: 0 })]).play();
     assert_eq!(history.finish(), (Ending::Failed, 137));
+}
+
+const KILLED_BY_TERM: Behaviour =
+    Behaviour { life: Some((100, Exit::Signal(Signal::TERM))), ..STEADY };
+
+#[test]
+fn a_signal_that_the_witness_got_is_not_repeated() {
+    let sent = |outside: &[(u64, Event)]| {
+        let history = scenario(&[exits(5_000, 0)], outside).play();
+        history.times(|did| matches!(did, Action::Stop(_) | Action::Forward(_)))
+    };
+    for signal in [Signal::TERM, Signal::USR1] {
+        let (own, witnessed) = (Event::Signal(signal), Event::Witnessed(signal));
+        assert_eq!(sent(&[(1_000, own)]), [1_200]);
+        assert_eq!(sent(&[(1_000, own), (1_100, witnessed)]), [0; 0]);
+        assert_eq!(sent(&[(900, witnessed), (1_000, own)]), [0; 0]);
+        assert_eq!(sent(&[(100, witnessed), (4_000, own)]), [4_200]);
+    }
+}
+
+#[test]
+fn a_worker_that_dies_of_a_stop_signal_just_before_muster_gets_it_was_stopped() {
+    let finish = |worker, outside| scenario(&[worker, STEADY], &[outside]).play().finish();
+    assert_eq!(finish(KILLED_BY_TERM, (600, TERM)), (Ending::Stopped(Signal::TERM), 143));
+    assert_eq!(finish(KILLED_BY_TERM, (600, INT)), (Ending::Failed, 143));
+    assert_eq!(finish(KILLED_BY_TERM, (9_000, TERM)), (Ending::Failed, 143));
+    assert_eq!(finish(exits(100, 1), (101, TERM)), (Ending::Failed, 1));
+}
+
+#[test]
+fn a_schedulers_deadline_lengthens_the_grace_after_a_signal_and_not_after_a_failure() {
+    let kill = |deadline, workers: &[Behaviour], outside: &[(u64, Event)]| {
+        let scheduler = Scheduler { signals_every_process: true, deadline };
+        let history = Scenario { scheduler, ..scenario(workers, outside) }.play();
+        history.times(|did| *did == Action::Kill)[0] / 1_000
+    };
+    let after = |seconds| Deadline::After(Duration::from_secs(seconds));
+    assert_eq!(kill(after(300), &[DEAF], &[(5_000, TERM)]), 330);
+    assert_eq!(kill(after(86_400), &[DEAF], &[(5_000, TERM)]), 3_606);
+    assert_eq!(kill(after(1), &[DEAF], &[(5_000, TERM)]), 606);
+    assert_eq!(kill(Deadline::None, &[DEAF], &[(5_000, TERM)]), 36);
+    assert_eq!(kill(after(300), &[DEAF, exits(5_000, 1)], &[]), 35);
+}
+
+#[test]
+fn only_a_key_cuts_short_a_stop_that_no_signal_began() {
+    let kill = |event| {
+        scenario(&[DEAF, exits(0, 1)], &[(5_000, event)]).play().times(|did| *did == Action::Kill)
+    };
+    assert_eq!((kill(Event::Key(Signal::INT)), kill(INT)), (vec![5_000], vec![30_000]));
 }
 
 #[test]
@@ -139,7 +194,7 @@ fn any_scenario() -> impl Strategy<Value = Scenario> {
     (policy, attempts, outside).prop_map(|(policy, attempts, mut outside)| {
         // Nothing else ends a job whose workers run for ever.
         outside.extend([(1_000_000, Event::Resumed), (2_000_000, TERM)]);
-        Scenario { policy, attempts, outside }
+        Scenario { policy, scheduler: Scheduler::default(), attempts, outside }
     })
 }
 
@@ -243,8 +298,8 @@ proptest! {
         scenario.outside.retain(|&(_, event)| event != Event::Suspended);
         let signals = scenario.outside.iter().filter(|(_, event)| [TERM, INT].contains(event));
         let asked = signals.map(|&(at, _)| at).chain(scenario.policy.timeout.map(millis)).min();
-        // Beyond the grace: two seconds for stacks, and a little over one for strays.
-        let limit = asked.unwrap() + millis(scenario.policy.grace) + 3201;
+        // Beyond the grace: two seconds for stacks, a little over one for strays, and the hold.
+        let limit = asked.unwrap() + millis(scenario.policy.grace) + 3401;
         prop_assert!(scenario.play().0.last().unwrap().at <= limit);
     }
 

@@ -4,7 +4,7 @@
 //! which does all the work in a process group of its own. Whichever outlives the other kills
 //! every descendant, so SIGKILL to either one, or to the invoked group, leaves nothing behind.
 //!
-//! A socket joins them. The guard writes one byte for each signal, which keeps their order, and
+//! A socket joins them. The guard writes each signal and its sender, which keeps their order, and
 //! its end of file says that the guard is dead. The supervisor writes one byte, once, to say that
 //! it has begun to listen.
 
@@ -19,7 +19,7 @@ use rustix::process::{
 };
 
 use super::scratch::Scratch;
-use super::signal::SignalSet;
+use super::signal::{Sender, SignalSet};
 use super::{Exit, Signal, footprint, tree};
 
 /// Signals that the supervisor ignores, and its children must not. It uses the terminal from the
@@ -108,19 +108,20 @@ struct Guard {
 
 impl Guard {
     fn run(mut self, scratch: &Scratch) -> ! {
-        let mut first = self.awaited.wait_at_most(footprint::DELAY);
+        let mut first = self.awaited.wait(Some(footprint::DELAY));
         if first.is_none() {
             footprint::shrink();
         }
         let exit = loop {
-            match first.take().unwrap_or_else(|| self.awaited.wait()) {
-                Signal::CHLD => {
+            match first.take().or_else(|| self.awaited.wait(None)) {
+                Some((Signal::CHLD, _)) => {
                     if let Some(exit) = self.reap() {
                         break exit;
                     }
                 }
-                Signal::TSTP => self.suspend(),
-                signal => self.relay(signal),
+                Some((Signal::TSTP, sender)) => self.suspend(sender),
+                Some((signal, sender)) => self.relay(signal, sender),
+                None => {}
             }
         };
         self.sweep();
@@ -143,29 +144,29 @@ impl Guard {
         exit
     }
 
-    fn relay(&mut self, signal: Signal) {
+    fn relay(&mut self, signal: Signal, sender: Sender) {
         self.is_heard = self.is_heard || self.link.read(&mut [0]).is_ok();
         // One that arrives just as its handler is being installed is lost, so it goes both ways.
-        self.tell(signal);
+        self.tell(signal, sender);
         if !self.is_heard {
             signal.send(self.supervisor);
         }
     }
 
-    fn tell(&mut self, signal: Signal) {
+    fn tell(&mut self, signal: Signal, sender: Sender) {
         // This fails only if the supervisor is dead, and then SIGCHLD follows.
-        let _ = self.link.write(&[signal.0 as u8]);
+        let _ = self.link.write([signal.0, sender.0].map(i32::to_ne_bytes).as_flattened());
     }
 
     /// Stops as the shell expects. The supervisor stays awake, to notice if the guard is killed.
-    fn suspend(&mut self) {
-        self.tell(Signal::TSTP);
+    fn suspend(&mut self, sender: Sender) {
+        self.tell(Signal::TSTP, sender);
         Signal::TSTP.send(getpid());
         // Unblocking SIGTSTP delivers it, so this call returns after `fg` or `bg`.
         let others = relayed_signals().filter(|&signal| signal != Signal::TSTP);
         SignalSet::of(others.chain([Signal::CHLD])).block_only();
         self.awaited.block_only();
-        self.tell(Signal::CONT);
+        self.tell(Signal::CONT, sender);
     }
 
     /// Kills whatever the supervisor left, which is nothing unless it was killed itself.

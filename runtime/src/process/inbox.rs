@@ -7,20 +7,26 @@ use std::time::{Duration, Instant};
 
 use rustix::process::set_parent_process_death_signal;
 use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::scratch::Scratch;
-use super::signal::SignalSet;
+use super::signal::{Sender, SignalSet};
 use super::{Signal, guard};
 
-/// How far apart the guard's and the supervisor's copies of one signal can arrive.
-const ECHO_WINDOW: Duration = Duration::from_secs(1);
+/// Any copy of a signal that comes this soon is the same request. `timeout` signals its child and
+/// then its whole group.
+pub(crate) const DUPLICATE_WINDOW: Duration = Duration::from_millis(200);
+/// So is a copy that comes this soon by another way: to muster's other process, or from a wrapper
+/// that relays Ctrl-C.
+const RELAY_WINDOW: Duration = Duration::from_secs(1);
 
 /// Something that happened to muster itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Message {
     /// One of [`Signal::PASSED_ON`].
     Signal(Signal),
+    /// The same, from a key that was pressed.
+    Key(Signal),
     /// A child exited or stopped.
     Child,
     Suspended,
@@ -28,12 +34,25 @@ pub(crate) enum Message {
     GuardDied,
 }
 
+impl Message {
+    /// The signal that ends the job, if this is one. The guard's death counts as SIGKILL.
+    pub(crate) fn stop_signal(self, stop_signals: &[Signal]) -> Option<Signal> {
+        match self {
+            Self::Signal(signal) | Self::Key(signal) => {
+                stop_signals.contains(&signal).then_some(signal)
+            }
+            Self::GuardDied => Some(Signal::KILL),
+            Self::Child | Self::Suspended | Self::Resumed => None,
+        }
+    }
+}
+
 pub(crate) struct Inbox {
-    direct: SignalDelivery<UnixStream, SignalOnly>,
+    direct: SignalDelivery<UnixStream, WithRawSiginfo>,
     /// `None` once the guard is dead.
     guard: Option<UnixStream>,
     is_listening: bool,
-    echoes: Echoes,
+    requests: Requests,
 }
 
 impl Inbox {
@@ -51,8 +70,8 @@ impl Inbox {
     fn new(guard: UnixStream) -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let harmless = [Signal::CHLD, Signal::CONT, Signal::USR1, Signal::USR2].map(|s| s.0);
-        let direct = SignalDelivery::with_pipe(read, write, SignalOnly, harmless)?;
-        Ok(Self { direct, guard: Some(guard), is_listening: false, echoes: Echoes::default() })
+        let direct = SignalDelivery::with_pipe(read, write, WithRawSiginfo, harmless)?;
+        Ok(Self { direct, guard: Some(guard), is_listening: false, requests: Requests::default() })
     }
 
     /// From now on, signals and the guard's death wait here to be read.
@@ -77,26 +96,37 @@ impl Inbox {
 
     /// Everything that has arrived. Never blocks.
     pub(crate) fn read(&mut self, now: Instant) -> Vec<Message> {
-        let direct = self.direct.pending().map(|number| (Signal(number), Route::Direct));
+        let direct = self.direct.pending().map(|info| Arrival {
+            signal: Signal(info.si_signo),
+            route: Route::Direct,
+            sender: Sender::of(&info),
+        });
         let mut arrivals: Vec<_> = direct.collect();
-        arrivals.extend(self.read_guard().into_iter().map(|n| (Signal(n.into()), Route::Guard)));
-        let messages = arrivals.into_iter().filter_map(|(signal, route)| match signal {
+        arrivals.extend(self.read_guard());
+        let messages = arrivals.into_iter().filter_map(|arrival| match arrival.signal {
             Signal::CHLD => Some(Message::Child),
             Signal::CONT => Some(Message::Resumed),
             // Only the guard's copy is sure to be followed by a SIGCONT.
-            Signal::TSTP => (route == Route::Guard).then_some(Message::Suspended),
-            _ => (!self.echoes.is_echo(signal, route, now)).then_some(Message::Signal(signal)),
+            Signal::TSTP => (arrival.route == Route::Guard).then_some(Message::Suspended),
+            _ if self.requests.is_duplicate(arrival, now) => None,
+            signal if arrival.sender == Sender::TERMINAL => Some(Message::Key(signal)),
+            signal => Some(Message::Signal(signal)),
         });
         messages.chain(self.guard.is_none().then_some(Message::GuardDied)).collect()
     }
 
-    fn read_guard(&mut self) -> Vec<u8> {
-        let mut numbers = Vec::new();
-        let result = self.guard.as_ref().map(|mut guard| guard.read_to_end(&mut numbers));
+    fn read_guard(&mut self) -> Vec<Arrival> {
+        let mut bytes = Vec::new();
+        let result = self.guard.as_ref().map(|mut guard| guard.read_to_end(&mut bytes));
         if !matches!(result, Some(Err(error)) if error.kind() == ErrorKind::WouldBlock) {
             self.guard = None;
         }
-        numbers
+        let arrival = |&[signal, sender]: &[[u8; 4]; 2]| Arrival {
+            signal: Signal(i32::from_ne_bytes(signal)),
+            route: Route::Guard,
+            sender: Sender(i32::from_ne_bytes(sender)),
+        };
+        bytes.as_chunks().0.as_chunks().0.iter().map(arrival).collect()
     }
 }
 
@@ -106,21 +136,28 @@ enum Route {
     Guard,
 }
 
-/// Slurm, systemd and `pkill` signal both of muster's processes. That is one request, not two.
-#[derive(Default)]
-struct Echoes {
-    unpaired: Vec<(Signal, Route, Instant)>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Arrival {
+    signal: Signal,
+    route: Route,
+    sender: Sender,
 }
 
-impl Echoes {
-    fn is_echo(&mut self, signal: Signal, route: Route, now: Instant) -> bool {
-        self.unpaired.retain(|&(.., at)| now - at < ECHO_WINDOW);
-        let twin = self.unpaired.iter().position(|&(other, by, _)| other == signal && by != route);
-        match twin {
-            Some(index) => drop(self.unpaired.remove(index)),
-            None => self.unpaired.push((signal, route, now)),
+/// The first copy of each recent request. One request often arrives as several signals.
+#[derive(Default)]
+struct Requests(Vec<(Arrival, Instant)>);
+
+impl Requests {
+    fn is_duplicate(&mut self, arrival: Arrival, now: Instant) -> bool {
+        self.0.retain(|&(_, at)| now - at < RELAY_WINDOW);
+        let latest = self.0.iter().rfind(|(first, _)| first.signal == arrival.signal);
+        let is_duplicate = latest.is_some_and(|&(first, at)| {
+            first != arrival || now - at < DUPLICATE_WINDOW && first.sender != Sender::TERMINAL
+        });
+        if !is_duplicate {
+            self.0.push((arrival, now));
         }
-        twin.is_some()
+        is_duplicate
     }
 }
 
@@ -128,14 +165,28 @@ impl Echoes {
 mod tests {
     use super::*;
 
+    /// Whether a SIGINT so many milliseconds after `first` is the same request.
+    fn is_duplicate(first: Sender, second: Sender, route: Route, after: u64) -> bool {
+        let (mut requests, now) = (Requests::default(), Instant::now());
+        let arrival = |signal, route, sender| Arrival { signal, route, sender };
+        assert!(!requests.is_duplicate(arrival(Signal::INT, Route::Guard, first), now));
+        assert!(!requests.is_duplicate(arrival(Signal::USR1, Route::Guard, first), now));
+        requests
+            .is_duplicate(arrival(Signal::INT, route, second), now + Duration::from_millis(after))
+    }
+
     #[test]
-    fn only_a_prompt_copy_by_the_other_route_is_an_echo() {
-        let (mut echoes, now) = (Echoes::default(), Instant::now());
-        assert!(!echoes.is_echo(Signal::INT, Route::Direct, now));
-        assert!(!echoes.is_echo(Signal::USR1, Route::Guard, now));
-        assert!(echoes.is_echo(Signal::INT, Route::Guard, now));
-        assert!(!echoes.is_echo(Signal::INT, Route::Guard, now));
-        assert!(!echoes.is_echo(Signal::INT, Route::Guard, now));
-        assert!(!echoes.is_echo(Signal::INT, Route::Direct, now + ECHO_WINDOW));
+    fn copies_of_one_request_count_once() {
+        let (timeout, wrapper) = (Sender(7), Sender(8));
+        assert!(is_duplicate(timeout, timeout, Route::Guard, 5));
+        assert!(is_duplicate(timeout, timeout, Route::Direct, 900));
+        assert!(is_duplicate(Sender::TERMINAL, wrapper, Route::Guard, 900));
+    }
+
+    #[test]
+    fn a_second_request_counts() {
+        assert!(!is_duplicate(Sender::TERMINAL, Sender::TERMINAL, Route::Guard, 5));
+        assert!(!is_duplicate(Sender(7), Sender(7), Route::Guard, 200));
+        assert!(!is_duplicate(Sender(7), Sender(8), Route::Direct, 1_000));
     }
 }

@@ -1,5 +1,6 @@
 //! Linux processes: describing, starting, signalling and finding them.
 
+pub(crate) mod family;
 pub(crate) mod footprint;
 pub(crate) mod guard;
 pub(crate) mod inbox;
@@ -8,9 +9,11 @@ pub(crate) mod open_files;
 pub(crate) mod scratch;
 mod signal;
 pub(crate) mod spawn;
+pub(crate) mod stat;
 pub(crate) mod terminal;
 pub(crate) mod tree;
 mod vfork;
+pub(crate) mod witness;
 
 use std::ffi::OsString;
 use std::fmt;

@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 /// Its name is chosen before the split, so that whichever process survives can remove it.
+#[derive(Clone)]
 pub(crate) struct Scratch(PathBuf);
 
 impl Scratch {

@@ -34,6 +34,7 @@ impl Signal {
     pub(crate) const CONT: Self = Self(libc::SIGCONT);
     pub(crate) const PIPE: Self = Self(libc::SIGPIPE);
     pub(crate) const STOP: Self = Self(libc::SIGSTOP);
+    pub(crate) const SYS: Self = Self(libc::SIGSYS);
     pub(crate) const TSTP: Self = Self(libc::SIGTSTP);
     pub(crate) const TTIN: Self = Self(libc::SIGTTIN);
     pub(crate) const TTOU: Self = Self(libc::SIGTTOU);
@@ -46,6 +47,16 @@ impl Signal {
     /// The status that a shell reports for a process killed by this signal.
     pub fn status(self) -> u8 {
         128 | self.0 as u8
+    }
+
+    /// The signal that a shell's status stands for, if it stands for one.
+    pub(crate) fn from_status(status: u8) -> Option<Self> {
+        Self::try_from(i32::from(status) - 128).ok()
+    }
+
+    /// Its bit in the masks that `/proc` shows.
+    pub(crate) fn bit(self) -> u64 {
+        1 << (self.0 - 1)
     }
 
     /// Sends it to one process. One that is gone, or not ours to signal, is passed over.
@@ -140,20 +151,36 @@ impl SignalSet {
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
     }
 
-    /// Sleeps until one of these signals, which must be blocked, arrives.
-    pub(super) fn wait(&self) -> Signal {
-        let mut number = 0;
-        // SAFETY: both pointers are to live, initialised values.
-        unsafe { libc::sigwait(&self.0, &mut number) };
-        Signal(number)
+    /// Sleeps until one of these signals, which must be blocked, arrives, or for `limit`.
+    pub(super) fn wait(&self, limit: Option<Duration>) -> Option<(Signal, Sender)> {
+        let limit = limit.map(|limit| libc::timespec {
+            tv_sec: limit.as_secs() as _,
+            tv_nsec: limit.subsec_nanos() as _,
+        });
+        let limit = limit.as_ref().map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: zeroes are a valid `siginfo_t`, and each pointer is null or to a live value.
+        let (number, info) = unsafe {
+            let mut info = mem::zeroed();
+            (libc::sigtimedwait(&self.0, &mut info, limit), info)
+        };
+        Some((Signal::try_from(number).ok()?, Sender::of(&info)))
     }
+}
 
-    /// Likewise, but gives up after `limit`.
-    pub(super) fn wait_at_most(&self, limit: Duration) -> Option<Signal> {
-        let limit =
-            libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos() as _ };
-        // SAFETY: both pointers are to live, initialised values, and no details are asked for.
-        Signal::try_from(unsafe { libc::sigtimedwait(&self.0, ptr::null_mut(), &limit) }).ok()
+/// Who sent a signal: a process, by its id, or the terminal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sender(pub(super) i32);
+
+impl Sender {
+    pub(super) const TERMINAL: Self = Self(-1);
+
+    pub(super) fn of(info: &libc::siginfo_t) -> Self {
+        // SAFETY: the field is a plain integer, whichever part of the union the kernel filled in.
+        if info.si_code == libc::SI_KERNEL {
+            Self::TERMINAL
+        } else {
+            Self(unsafe { info.si_pid() })
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! From this member's records to what the link carries, and back.
 
-use super::{Attempt, Failure, Fate, WorkerOutcome, summary};
+use super::{Attempt, Failure, Fate, WorkerOutcome};
 use crate::link::{Blame, Cause, Culprit, Line, Verdict};
 use crate::process::{Exit, Signal};
 
-pub(super) fn culprit_of(failure: &Failure, censor: &dyn Fn(&str) -> String) -> Culprit {
+pub(super) fn culprit_of(failure: &Failure) -> Culprit {
     let Failure { host, worker, has_started, is_out_of_memory, message, lines } = failure;
     Culprit {
         host: host.into(),
@@ -14,8 +14,8 @@ pub(super) fn culprit_of(failure: &Failure, censor: &dyn Fn(&str) -> String) -> 
         exit: worker.fate.exit.unwrap_or(Exit::Signal(Signal::KILL)),
         has_started: *has_started,
         is_out_of_memory: *is_out_of_memory,
-        message: message.as_deref().map(censor).map(Line::from),
-        lines: lines.iter().map(|line| censor(line)).collect::<Vec<_>>().into(),
+        message: message.as_ref().map(Line::from),
+        lines: lines.clone().into(),
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) fn error_of(verdict: &Verdict) -> Option<String> {
 
 /// A clause, which further lines may follow.
 pub(super) fn describe(Blame { member, cause }: &Blame) -> String {
-    let ending = summary::of_ending(cause.ending());
+    let ending = cause.ending();
     match (member, cause) {
         (_, Cause::Failed(culprit)) => failure_of(culprit).headline(),
         (_, Cause::Absent(who)) => format!("--join-timeout ran out: {who}"),
@@ -61,6 +61,6 @@ pub(super) fn describe(Blame { member, cause }: &Blame) -> String {
         (Some(member), Cause::Aborted(why)) => format!("{member} could not go on: {why}"),
         (None, Cause::Aborted(why)) => why.to_string(),
         (Some(member), _) => format!("{ending} on {member}"),
-        (None, _) => ending,
+        (None, _) => ending.to_string(),
     }
 }

@@ -6,15 +6,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::output::tail::{TRACEBACK, printable};
-use crate::policy::echo;
+use super::transcript::{TRACEBACK, Transcript};
+use crate::output::printable::printable;
+use crate::policy::blame;
 
-const LAST_LINES: usize = 10;
-const TRACEBACK_LINES: usize = 60;
+/// How many of a traceback's lines are quoted, up to its exception and after it.
+const LINES_TO_EXCEPTION: usize = 44;
+const LINES_AFTER_EXCEPTION: usize = 16;
 const LINE_CHARACTERS: usize = 500;
-const ERROR_FILE_LIMIT: u64 = 1 << 20;
-/// A traceback with more lines after it than this was survived, and is not the cause.
-const LINES_AFTER_TRACEBACK: usize = 40;
+const ERROR_FILE_LIMIT: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Evidence {
@@ -25,38 +25,52 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn is_echo(&self) -> bool {
-        self.message.as_ref().or(self.lines.last()).is_some_and(|words| echo::is_echo(words))
+    pub(super) fn is_secondary(&self) -> bool {
+        self.message.as_ref().or(self.lines.last()).is_some_and(|text| blame::is_secondary(text))
     }
 
-    /// Prefers the worker's error file, then its last traceback, then its last lines.
-    pub(super) fn gather(stdout: Vec<String>, stderr: Vec<String>, file: Option<&Path>) -> Self {
-        let printed = from_traceback(&stderr).unwrap_or_else(|| {
-            let stderr = last(&stderr, LAST_LINES);
-            let stdout = last(&stdout, (LAST_LINES - stderr.len()).max(3));
-            Self { message: None, lines: [stdout, stderr].concat() }
-        });
-        let Self { message, lines } = match file.and_then(from_error_file) {
+    /// Prefers the worker's error file, then the traceback that it died of, then its last lines.
+    pub(super) fn gather(transcript: &Transcript, file: Option<&Path>) -> Self {
+        let printed = from_traceback(&transcript.traceback())
+            .unwrap_or_else(|| Self { message: None, lines: transcript.last_lines() });
+        match file.and_then(from_error_file) {
             Some(recorded) if recorded.lines.is_empty() => {
                 Self { lines: printed.lines, ..recorded }
             }
             Some(recorded) => recorded,
             None => printed,
-        };
-        let lines = last(&lines, TRACEBACK_LINES).iter().map(|line| shorten(line)).collect();
-        Self { message: message.as_deref().map(shorten), lines }
+        }
+    }
+
+    /// Masks each line whole and only then cuts it, since half of a secret would not be found.
+    pub(super) fn redacted(self, redact: &dyn Fn(&str) -> String) -> Self {
+        let quote = |line: &String| shorten(&redact(line));
+        Self {
+            message: self.message.as_ref().map(quote),
+            lines: self.lines.iter().map(quote).collect(),
+        }
     }
 }
 
-/// The last traceback and all after it. A framework may have put a prefix on each of its lines.
+/// `lines` begin with a traceback. A framework may have put a prefix on each of them.
 fn from_traceback(lines: &[String]) -> Option<Evidence> {
-    let start = lines.iter().rposition(|line| line.ends_with(TRACEBACK))?;
-    let prefix = lines[start].strip_suffix(TRACEBACK)?;
+    let prefix = lines.first()?.strip_suffix(TRACEBACK)?;
     let unprefixed = |line: &String| line.strip_prefix(prefix).unwrap_or(line).to_owned();
-    let lines: Vec<String> = lines[start..].iter().map(unprefixed).collect();
+    let lines: Vec<String> = lines.iter().map(unprefixed).collect();
     let exception = 1 + lines[1..].iter().position(|line| !line.starts_with(' '))?;
-    let message = Some(lines[exception].clone());
-    (lines.len() - exception <= LINES_AFTER_TRACEBACK).then_some(Evidence { message, lines })
+    Some(Evidence { message: Some(lines[exception].clone()), lines: abridge(&lines, exception) })
+}
+
+/// Keeps the innermost frames, the line that names the exception, and both ends of what follows.
+fn abridge(lines: &[String], exception: usize) -> Vec<String> {
+    let (frames, after) = lines.split_at(lines.len().min(exception + 1));
+    let frames = last(frames, LINES_TO_EXCEPTION);
+    if after.len() <= LINES_AFTER_EXCEPTION {
+        return [frames, after].concat();
+    }
+    let half = LINES_AFTER_EXCEPTION / 2;
+    let gap = [format!("({} more lines)", after.len() - 2 * half)];
+    [frames, &after[..half], &gap, last(after, half)].concat()
 }
 
 /// Reads `{"message": TEXT}`, or the same nested in `message` beside `extraInfo.py_callstack`.
@@ -72,7 +86,9 @@ fn from_error_file(path: &Path) -> Option<Evidence> {
     let lines = |text: &str| -> Vec<String> {
         text.lines().map(|line| printable(line.as_bytes())).filter(|l| !l.is_empty()).collect()
     };
-    Some(Evidence { message: Some(lines(message).into_iter().next()?), lines: lines(stack) })
+    let (message, stack) = (lines(message).into_iter().next()?, lines(stack));
+    let exception = stack.iter().rposition(|line| line.ends_with(&message)).unwrap_or(stack.len());
+    Some(Evidence { lines: abridge(&stack, exception), message: Some(message) })
 }
 
 fn last(lines: &[String], count: usize) -> &[String] {
@@ -88,15 +104,20 @@ fn shorten(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Instant;
+
     use proptest::prelude::*;
 
     use super::*;
+    use crate::output::Stream;
 
     fn gather(stderr: &str, file: Option<&str>) -> Evidence {
         let record = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&record, file.unwrap_or_default()).unwrap();
-        let stderr = stderr.lines().map(String::from).collect();
-        Evidence::gather(vec!["step 7".into()], stderr, Some(record.path()))
+        let mut transcript = Transcript::default();
+        transcript.push(Stream::Stdout, b"step 7\n", Instant::now());
+        transcript.push(Stream::Stderr, stderr.as_bytes(), Instant::now());
+        Evidence::gather(&transcript, Some(record.path()))
     }
 
     #[test]
@@ -109,9 +130,23 @@ mod tests {
     }
 
     #[test]
-    fn a_traceback_that_was_survived_is_not_the_cause() {
-        let stderr = format!("{TRACEBACK}\n  File x\nKeyError: 3\n{}", "fine\n".repeat(50));
-        assert_eq!(gather(&stderr, None).message, None);
+    fn a_long_exception_keeps_its_name() {
+        let stack = format!("{TRACEBACK}\n  File x\nKeyError: 3\n{}", "detail\n".repeat(9_000));
+        let record = serde_json::json!({
+            "message": {"message": "KeyError: 3", "extraInfo": {"py_callstack": stack}}
+        });
+        for evidence in [gather(&stack, None), gather("", Some(&record.to_string()))] {
+            assert_eq!(evidence.message.as_deref(), Some("KeyError: 3"));
+            assert_eq!(evidence.lines[..4], [TRACEBACK, "  File x", "KeyError: 3", "detail"]);
+            assert!(evidence.lines.contains(&"(8984 more lines)".to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_secret_is_masked_before_its_line_is_cut() {
+        let secret = "s".repeat(900);
+        let evidence = gather(&format!("key {secret}."), None);
+        assert_eq!(evidence.redacted(&|line| line.replace(&secret, "***")).lines[1], "key ***.");
     }
 
     #[test]

@@ -19,13 +19,18 @@ mod account;
 mod crew;
 mod evidence;
 mod forking;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod job;
 mod outcome;
 mod peers;
 mod pipes;
 mod stacks;
+mod stopping;
 mod summary;
+mod transcript;
 mod wait;
+mod watchdog;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,7 +39,7 @@ use std::time::{Duration, Instant};
 
 use crate::fork::ForkServer;
 use crate::output::{Logs, Metric, Router, Stream, Voice};
-pub use crate::policy::{Ending, Fate, Policy};
+pub use crate::policy::{Deadline, Ending, Fate, Policy, Scheduler};
 use crate::process::inbox::{Inbox, Message};
 use crate::process::scratch::Scratch;
 use crate::process::{Process, Signal};
@@ -129,6 +134,11 @@ pub struct Supervisor {
     stall_limit: Option<Duration>,
     /// When [`Policy::timeout`] runs out.
     deadline: Option<Instant>,
+    /// The signal or timeout that ended the latest step or run.
+    final_ending: Option<Ending>,
+    scheduler: Scheduler,
+    /// Takes the secrets out of a text.
+    redact: Box<dyn Fn(&str) -> String>,
 }
 
 impl Supervisor {
@@ -155,6 +165,9 @@ impl Supervisor {
             unread: Vec::new(),
             stall_limit,
             deadline: None,
+            final_ending: None,
+            scheduler: Scheduler::default(),
+            redact: Box::new(str::to_owned),
         })
     }
 
@@ -184,6 +197,15 @@ impl Supervisor {
         mut workers: impl FnMut(u32) -> Result<Vec<Worker>, String>,
     ) -> Outcome {
         self.supervise(Purpose::Work, options, &mut workers)
+    }
+
+    /// Takes account of what the platform does to the job. A [`Deadline::After`] counts from now.
+    #[doc(hidden)]
+    pub fn set_scheduler(&mut self, mut scheduler: Scheduler) {
+        if let Deadline::After(left) = &mut scheduler.deadline {
+            *left = left.saturating_add(self.started.elapsed());
+        }
+        self.scheduler = scheduler;
     }
 
     /// What a `tracing` subscriber should write through. One that wrote to stderr itself could
@@ -218,6 +240,8 @@ impl Supervisor {
     /// Settles how long the output may take, should this outcome be the last.
     fn prepare_to_exit(&mut self, outcome: &Outcome, options: &Options) {
         self.deadline = options.policy.timeout.and_then(|limit| self.started.checked_add(limit));
+        self.final_ending =
+            Some(outcome.ending).filter(|it| matches!(it, Ending::Stopped(_) | Ending::TimedOut));
         self.stall_limit = match outcome.ending {
             Ending::Succeeded if outcome.purpose == Purpose::Work => None,
             Ending::Stopped(_) | Ending::TimedOut => Some(STALL_AFTER_STOP),
@@ -243,12 +267,8 @@ impl Supervisor {
     }
 
     fn is_told_to_leave(&self) -> bool {
-        let is_harmless = |signal| matches!(signal, Signal::USR1 | Signal::USR2);
-        let is_stop = |message: &Message| match *message {
-            Message::Signal(signal) => !is_harmless(signal),
-            other => other == Message::GuardDied,
-        };
-        self.unread.iter().any(is_stop)
+        let stop_signals = Policy::default().stop_signals;
+        self.unread.iter().any(|message| message.stop_signal(&stop_signals).is_some())
     }
 }
 

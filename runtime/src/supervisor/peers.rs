@@ -11,18 +11,13 @@ use crate::NEWS;
 use crate::exchange::Reach;
 use crate::link::{Blame, Cause, Link, Meeting, News, Order, Paragraph, Report, Seat, Verdict};
 use crate::process::Signal;
-use crate::process::inbox::Message;
 
 /// How long a member that is leaving waits for a hub that does not answer.
 const FAREWELL: Duration = Duration::from_secs(3);
 
-/// Takes the secrets out of a text.
-type Censor = Box<dyn Fn(&str) -> String>;
-
 pub(super) struct Peers {
     pub(super) link: Link,
     pub(super) reach: Reach,
-    censor: Censor,
     unread: VecDeque<News>,
     /// Whether the last verdict has been taken.
     is_over: bool,
@@ -47,13 +42,13 @@ impl Peers {
 
     /// `words` say why muster cannot go on, if that is the ending.
     pub(super) fn report_leaving(&self, ending: Ending, words: &str) -> Cause {
-        let cause = Cause::of_leaving(ending, &(self.censor)(words));
+        let cause = Cause::of_leaving(ending, words);
         self.link.report(Report::Trouble { cause: cause.clone(), age: Duration::ZERO });
         cause
     }
 
     pub(super) fn report_failure(&self, failure: &Failure, age: Duration) {
-        let cause = Cause::Failed(Box::new(account::culprit_of(failure, &self.censor)));
+        let cause = Cause::Failed(Box::new(account::culprit_of(failure)));
         self.link.report(Report::Trouble { cause, age });
     }
 }
@@ -73,8 +68,8 @@ impl Supervisor {
     ) -> Result<Seat, Box<Outcome>> {
         let link = self.hold_signals().and_then(|()| Link::open(meeting));
         let result = link.map_err(broken).and_then(|link| {
-            let (censor, unread) = (Box::new(str::to_owned), VecDeque::new());
-            self.peers = Some(Peers { link, reach: Reach::Spoke, censor, unread, is_over: false });
+            let unread = VecDeque::new();
+            self.peers = Some(Peers { link, reach: Reach::Spoke, unread, is_over: false });
             self.await_seat(options, None)
         });
         let seat = result.map_err(|verdict| {
@@ -92,18 +87,17 @@ impl Supervisor {
         Ok(seat)
     }
 
-    /// Has `censor` take the secrets out of all that the other members are told from now on.
+    /// Has `censor` take the secrets out of the lines that are quoted from a failed worker, and
+    /// out of all that the other members are told, from now on.
     pub fn censor_with(&mut self, censor: impl Fn(&str) -> String + 'static) {
-        if let Some(peers) = &mut self.peers {
-            peers.censor = Box::new(censor);
-        }
+        self.redact = Box::new(censor);
     }
 
     /// Ends the job for every member, after the roll call and before [`Self::run`]. `words` say
     /// why. Gives the job's outcome, unless those words are all there is to say.
     pub fn withdraw(&mut self, ending: Ending, words: &str, options: &Options) -> Option<Outcome> {
-        let cause =
-            self.peers.as_ref().filter(|peers| !peers.is_over)?.report_leaving(ending, words);
+        let peers = self.peers.as_ref().filter(|peers| !peers.is_over)?;
+        let cause = peers.report_leaving(ending, &(self.redact)(words));
         let verdict = self.await_seat(options, Some(cause.clone())).err()?;
         let is_own = matches!(cause, Cause::Aborted(_))
             && verdict.blame.as_ref().is_some_and(|blame| blame.cause == cause);
@@ -157,13 +151,7 @@ impl Supervisor {
     fn stop_signal(&mut self, options: &Options) -> Option<Signal> {
         let mut messages = mem::take(&mut self.unread);
         messages.extend(self.inbox.read(Instant::now()));
-        messages.into_iter().find_map(|message| match message {
-            Message::Signal(signal) if options.policy.stop_signals.contains(&signal) => {
-                Some(signal)
-            }
-            Message::GuardDied => Some(Signal::KILL),
-            _ => None,
-        })
+        messages.into_iter().find_map(|message| message.stop_signal(&options.policy.stop_signals))
     }
 
     fn outcome_of(&mut self, verdict: &Verdict, options: &Options) -> Outcome {

@@ -1,14 +1,17 @@
 //! The reading ends of the workers' stdout and stderr.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use memchr::memmem;
+use rustix::buffer::spare_capacity;
+use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, ioctl_fionread};
 
-use crate::output::tail::{TRACEBACK, Tail};
+use super::transcript::{Finding, Transcript};
 use crate::output::{Router, Stream};
 use crate::policy::Event;
+use crate::process::Exit;
 
 /// A pipe's default capacity.
 const READ_SIZE: usize = 64 * 1024;
@@ -16,83 +19,152 @@ const READ_SIZE: usize = 64 * 1024;
 struct Pipe {
     /// `None` after the end of file.
     fd: Option<OwnedFd>,
+    is_watched: bool,
     worker: usize,
     stream: Stream,
     /// Its number in the router.
     source: usize,
-    tail: Tail,
 }
 
 pub(super) struct Pipes {
     pipes: Vec<Pipe>,
+    /// Unlike `poll`, epoll lists pipes in the order in which they became ready. That is all that
+    /// can be known of the order of a worker's writes to its two streams.
+    poller: OwnedFd,
+    transcripts: Vec<Transcript>,
     buffer: Vec<u8>,
 }
 
 impl Pipes {
-    pub(super) fn new() -> Self {
-        Self { pipes: Vec::new(), buffer: vec![0; READ_SIZE] }
+    pub(super) fn new(workers: usize) -> io::Result<Self> {
+        Ok(Self {
+            pipes: Vec::new(),
+            poller: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            transcripts: (0..workers).map(|_| Transcript::default()).collect(),
+            buffer: vec![0; READ_SIZE],
+        })
     }
 
     pub(super) fn add(&mut self, fd: OwnedFd, worker: usize, stream: Stream, source: usize) {
-        self.pipes.push(Pipe { fd: Some(fd), worker, stream, source, tail: Tail::default() });
+        let mut pipe = Pipe { fd: Some(fd), is_watched: false, worker, stream, source };
+        pipe.watch(true, self.pipes.len(), &self.poller);
+        self.pipes.push(pipe);
     }
 
-    /// The open pipes whose output has somewhere to go, by number.
-    pub(super) fn wanted(&self, router: &Router) -> Vec<(usize, BorrowedFd<'_>)> {
-        let wanted = self.pipes.iter().enumerate().filter(|(_, pipe)| router.has_room(pipe.source));
-        wanted.filter_map(|(index, pipe)| Some((index, pipe.fd.as_ref()?.as_fd()))).collect()
+    /// A descriptor that can be read when a pipe is ready whose output has somewhere to go.
+    pub(super) fn watch(&mut self, router: &Router) -> BorrowedFd<'_> {
+        for (index, pipe) in self.pipes.iter_mut().enumerate() {
+            pipe.watch(router.has_room(pipe.source), index, &self.poller);
+        }
+        self.poller.as_fd()
     }
 
-    /// Reads once from a pipe that is ready, and says what that means to the state machine.
-    pub(super) fn read(&mut self, index: usize, router: &mut Router, now: Instant) -> Vec<Event> {
-        let length = self.transfer(index, router, now);
-        let Pipe { worker, stream, .. } = self.pipes[index];
-        let is_traceback = stream == Stream::Stderr
-            && memmem::find(&self.buffer[..length], TRACEBACK.as_bytes()).is_some();
-        let output = (length > 0).then_some(Event::Output);
-        output.into_iter().chain(is_traceback.then_some(Event::Traceback { worker })).collect()
+    /// Reads once from each pipe that is ready, and says what that means to the state machine.
+    pub(super) fn read(&mut self, router: &mut Router, now: Instant, events: &mut Vec<Event>) {
+        let mut ready: Vec<epoll::Event> = Vec::with_capacity(self.pipes.len().max(1));
+        // Pipes that an interrupted call misses are still ready at the next.
+        let _ = epoll::wait(&self.poller, spare_capacity(&mut ready), Some(&Timespec::default()));
+        for event in ready {
+            self.transfer(event.data.u64() as usize, router, now, events);
+        }
     }
 
-    /// Takes what is left in the pipes, however full the queues are.
-    pub(super) fn drain(&mut self, router: &mut Router, now: Instant) {
+    /// Takes what a worker wrote before its exit, so that its last words can be judged.
+    pub(super) fn note_exit(
+        &mut self,
+        worker: usize,
+        exit: Exit,
+        router: &mut Router,
+        events: &mut Vec<Event>,
+    ) {
+        let now = Instant::now();
+        self.drain(|pipe| pipe.worker == worker, router, events);
+        events.extend(self.transcripts[worker].note_exit(exit, now).map(|it| it.event(worker)));
+    }
+
+    /// Takes what is left in all pipes.
+    pub(super) fn close(&mut self, router: &mut Router) {
+        self.drain(|_| true, router, &mut Vec::new());
+        router.close_all(Instant::now());
+    }
+
+    pub(super) fn transcript(&self, worker: usize) -> &Transcript {
+        &self.transcripts[worker]
+    }
+
+    /// Makes the transcripts start from here.
+    pub(super) fn forget_last_lines(&mut self) {
+        self.transcripts.fill_with(Transcript::default);
+    }
+
+    /// Empties the chosen pipes, however full the queues are.
+    fn drain(
+        &mut self,
+        choose: impl Fn(&Pipe) -> bool,
+        router: &mut Router,
+        events: &mut Vec<Event>,
+    ) {
+        let now = Instant::now();
+        self.read(router, now, events);
         for index in 0..self.pipes.len() {
-            // Only what is there now: a process outside the job may hold the pipe open.
-            let waiting = self.pipes[index].fd.as_ref().and_then(|fd| ioctl_fionread(fd).ok());
-            let mut left = waiting.unwrap_or(0) as usize;
+            let fd = self.pipes[index].fd.as_ref().filter(|_| choose(&self.pipes[index]));
+            // Only what is there now: another process may hold the pipe open, and go on writing.
+            let mut left = fd.and_then(|fd| ioctl_fionread(fd).ok()).unwrap_or(0) as usize;
             while left > 0 {
-                left = left.saturating_sub(self.transfer(index, router, now).max(1));
+                left = left.saturating_sub(self.transfer(index, router, now, events).max(1));
             }
         }
-        router.close_all(now);
-    }
-
-    /// The last lines that a worker wrote to a stream.
-    pub(super) fn last_lines(&self, worker: usize, stream: Stream) -> Vec<String> {
-        let pipe = self.pipes.iter().find(|pipe| (pipe.worker, pipe.stream) == (worker, stream));
-        pipe.map(|pipe| pipe.tail.lines()).unwrap_or_default()
-    }
-
-    /// Makes the last lines start from here.
-    pub(super) fn forget_last_lines(&mut self) {
-        self.pipes.iter_mut().for_each(|pipe| pipe.tail = Tail::default());
     }
 
     /// Reads into the buffer and passes that on. Returns how much it was.
-    fn transfer(&mut self, index: usize, router: &mut Router, now: Instant) -> usize {
+    fn transfer(
+        &mut self,
+        index: usize,
+        router: &mut Router,
+        now: Instant,
+        events: &mut Vec<Event>,
+    ) -> usize {
         let pipe = &mut self.pipes[index];
         let Some(fd) = &pipe.fd else { return 0 };
         match rustix::io::read(fd, &mut self.buffer[..]) {
             Err(Errno::INTR) => 0,
             Ok(0) | Err(_) => {
+                pipe.watch(false, index, &self.poller);
                 pipe.fd = None;
                 router.close(pipe.source, now);
                 0
             }
             Ok(length) => {
-                router.write(pipe.source, &self.buffer[..length], now);
-                pipe.tail.push(&self.buffer[..length]);
+                let data = &self.buffer[..length];
+                router.write(pipe.source, data, now);
+                let finding = self.transcripts[pipe.worker].push(pipe.stream, data, now);
+                events.push(Event::Output);
+                events.extend(finding.map(|finding| finding.event(pipe.worker)));
                 length
             }
+        }
+    }
+}
+
+impl Pipe {
+    fn watch(&mut self, is_wanted: bool, key: usize, poller: &OwnedFd) {
+        let Some(fd) = self.fd.as_ref().filter(|_| is_wanted != self.is_watched) else { return };
+        let changed = match is_wanted {
+            true => {
+                epoll::add(poller, fd, epoll::EventData::new_u64(key as u64), epoll::EventFlags::IN)
+            }
+            false => epoll::delete(poller, fd),
+        };
+        // After a failure, the next wait tries again.
+        self.is_watched ^= changed.is_ok();
+    }
+}
+
+impl Finding {
+    fn event(self, worker: usize) -> Event {
+        match self {
+            Self::Traceback => Event::Traceback { worker },
+            Self::Survived => Event::Survived { worker },
         }
     }
 }

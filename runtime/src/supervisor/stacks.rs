@@ -3,11 +3,10 @@
 //! Python's fault handler prints the stack of every thread on SIGABRT, even while the interpreter
 //! is stuck in a collective. It must have been switched on, as `PYTHONFAULTHANDLER=1` does.
 
-use std::fs;
-
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::process::Signal;
+use crate::process::stat::Program;
 use crate::process::tree::Tree;
 
 /// How many of the innermost frames are kept.
@@ -28,8 +27,7 @@ pub(super) fn request(worker: Pid, signal: Option<Signal>, tree: &Tree) -> bool 
 }
 
 fn is_python(process: Pid) -> bool {
-    let program = fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
-    program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+    Program::of(process) == Program::Python
 }
 
 /// The innermost frames of the main thread, which a dump lists last.

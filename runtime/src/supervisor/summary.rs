@@ -1,12 +1,13 @@
 //! The supervisor's words to the operator.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::job::Purpose;
 use super::{Attempt, Ending, Failure, Outcome, Policy, WorkerOutcome};
 use crate::NEWS;
 use crate::output::Series;
-use crate::output::tail::printable;
+use crate::output::printable::printable;
 use crate::policy::Notice;
 use crate::process::{Exit, Signal};
 
@@ -42,8 +43,7 @@ impl Outcome {
         let Some(failure) = self.failure() else {
             return (self.status != 0).then(|| self.headline());
         };
-        let last_line = failure.lines.last().map(String::as_str);
-        let mut lines = Vec::from_iter(failure.reason().or(last_line).map(str::to_owned));
+        let mut lines = Vec::from_iter(failure.reason().map(str::to_owned));
         lines.push(self.headline());
         lines.extend(failure.lines.iter().cloned());
         Some(lines.join("\n"))
@@ -56,7 +56,7 @@ impl Outcome {
                 format!("a set-up step on {} {}", failure.host, failure.what_happened())
             }
             (_, Some(failure)) => failure.headline(),
-            _ => of_ending(self.ending),
+            _ => self.ending.to_string(),
         }
     }
 }
@@ -89,7 +89,7 @@ pub(super) fn of_attempt(attempt: &Attempt) -> String {
             lines.extend(failure.lines.iter().map(|line| format!("| {line}")));
         }
         None => {
-            let why = attempt.error.clone().unwrap_or_else(|| of_ending(attempt.ending));
+            let why = attempt.error.clone().unwrap_or_else(|| attempt.ending.to_string());
             lines.push(format!("after {after}, {why}"));
         }
     }
@@ -147,15 +147,17 @@ fn of_exit(worker: &WorkerOutcome) -> String {
     worker.fate.exit.map_or("outlasted SIGKILL".to_owned(), |exit| exit.to_string())
 }
 
-pub(super) fn of_ending(ending: Ending) -> String {
-    match ending {
-        Ending::Succeeded => "the job succeeded".to_owned(),
-        Ending::Failed => "the job failed".to_owned(),
-        Ending::Stopped(Signal::KILL) => "muster was killed, and the job with it".to_owned(),
-        Ending::Stopped(signal) => format!("the job was stopped by {signal}"),
-        Ending::TimedOut => "the job timed out: it reached its --timeout".to_owned(),
-        Ending::Hung => "the job hung: no worker wrote anything within --hang-timeout".to_owned(),
-        Ending::Aborted => "muster could not go on".to_owned(),
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Succeeded => "the job succeeded",
+            Self::Failed => "the job failed",
+            Self::Stopped(Signal::KILL) => "muster was killed, and the job with it",
+            Self::Stopped(signal) => return write!(f, "the job was stopped by {signal}"),
+            Self::TimedOut => "the job timed out: it reached its --timeout",
+            Self::Hung => "the job hung: no worker wrote anything within --hang-timeout",
+            Self::Aborted => "muster could not go on",
+        })
     }
 }
 
@@ -187,8 +189,8 @@ pub(super) fn of_notice(notice: Notice, policy: &Policy, elsewhere: &str) -> Str
             let left = of_duration(left);
             format!("waiting up to {left} more for the workers to stop; Ctrl-C kills them now")
         }
-        Notice::GraceOver => {
-            format!("--shutdown-timeout of {} ran out; sending SIGKILL", of_duration(policy.grace))
+        Notice::GraceOver(grace) => {
+            format!("--shutdown-timeout of {} ran out; sending SIGKILL", of_duration(grace))
         }
         Notice::Interrupted => "interrupted again; sending SIGKILL".to_owned(),
         Notice::Unkillable => {

@@ -76,6 +76,35 @@ fn a_node_that_is_lost_after_a_failure_rules_out_the_restart() {
 }
 
 #[test]
+fn a_node_that_is_lost_while_it_saves_fails_a_stop() {
+    let verdict = |lost_is_done: bool| {
+        let mut referee = running(0);
+        let stop =
+            Report::Trouble { cause: Cause::Stopped(Signal::TERM), age: Duration::from_secs(4) };
+        referee.hear(NOW, 0, stop);
+        if lost_is_done {
+            referee.hear(NOW, 2, Report::Done { status: 0 });
+        }
+        referee.lose(NOW, 2, "gone".into(), Duration::ZERO);
+        match &all_say(&mut referee, &Report::Done { status: 0 })[..] {
+            [Order::Verdict(it)] => (it.status, it.blame.clone().unwrap().member.unwrap()),
+            orders => panic!("{orders:?}"),
+        }
+    };
+    assert_eq!(verdict(false), (125, "2".into()));
+    assert_eq!(verdict(true), (0, "0".into()));
+}
+
+#[test]
+fn losing_a_finished_node_can_complete_the_silence() {
+    let mut referee = running(0);
+    referee.hear(NOW, 2, Report::Done { status: 0 });
+    (0..2).for_each(|member| drop(referee.hear(NOW, member, Report::Quiet(true))));
+    let orders = referee.lose(NOW, 2, "gone".into(), Duration::ZERO);
+    assert!(matches!(&orders[..], [Order::Halt(Some(blame))] if blame.cause == Cause::Hung));
+}
+
+#[test]
 fn a_job_hangs_only_while_every_member_is_quiet() {
     let mut referee = running(0);
     for (member, is_quiet) in [(0, true), (1, true), (0, false), (2, true)] {

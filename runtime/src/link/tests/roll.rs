@@ -42,7 +42,7 @@ fn with(mut member: Meeting, change: impl FnOnce(&mut Card)) -> Meeting {
 #[track_caller]
 fn assert_conflict(admission: Admission, phrase: &str) {
     assert!(
-        matches!(&admission, Admission::Conflict(text) if text.contains(phrase)),
+        matches!(&admission, Admission::Conflict(text) | Admission::Duplicate { conflict: text, .. } if text.contains(phrase)),
         "{admission:?}"
     );
 }
@@ -61,10 +61,10 @@ fn a_disagreement_gives_both_values() {
 fn another_version_is_a_conflict_only_within_the_job() {
     let mut roll = roll_of(&meeting(0, 2));
     let mut from_the_future = |job| {
-        let hello = json!({"protocol": 2, "job": job, "hostname": "new", "card": "unheard of"});
+        let hello = json!({"protocol": 99, "job": job, "hostname": "new", "card": "unheard of"});
         roll.admit(1, source(1), format!("{hello}\n").as_bytes())
     };
-    assert_conflict(from_the_future("ours"), "has 1, but new (from 192.0.2.1) has 2");
+    assert_conflict(from_the_future("ours"), "has 2, but new (from 192.0.2.1) has 99");
     assert!(matches!(from_the_future("theirs"), Admission::Stranger(_)));
 }
 

@@ -110,11 +110,11 @@ fn another_version_of_the_protocol_is_refused_at_both_ends() {
     socket.read_exact(&mut greeting).unwrap();
     channel.feed(&greeting);
     channel.open().unwrap();
-    let hello = b"{\"protocol\": 2, \"job\": \"ours\", \"hostname\": \"new\"}\n";
+    let hello = b"{\"protocol\": 99, \"job\": \"ours\", \"hostname\": \"new\"}\n";
     let header = channel.seal(&Payload::new(hello.into()));
     socket.write_all(&[channel.greeting(), &header, hello].concat()).unwrap();
 
-    let (both, mut answer) = ("has 1, but new (from 127.0.0.1) has 2", Vec::new());
+    let (both, mut answer) = ("has 2, but new (from 127.0.0.1) has 99", Vec::new());
     hub.hears(both);
     socket.read_to_end(&mut answer).unwrap();
     assert!(String::from_utf8_lossy(&answer).contains(both));

@@ -164,7 +164,7 @@ proptest! {
         (hub.card.ports, member.card.ports) = (vec![7], vec![8]);
         let mut chair = Chair::new(&hub, Hello::new(&hub, [0; 32]));
         let hello = spoil(json!(Hello::new(&member, [1; 32])), at, new);
-        chair.greet(1, [192, 0, 2, 1].into(), &hello);
+        chair.greet(Default::default(), 1, [192, 0, 2, 1].into(), &hello);
         let deeds = format!("{:?}", chair.take_deeds());
         // serde's own errors spell a control character out, which is harmless.
         let has_control = deeds.replace(r"\\u", "").contains(r"\u");

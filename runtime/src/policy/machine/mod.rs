@@ -1,13 +1,15 @@
 //! The state machine. Times are durations since muster started.
 
+mod signals;
 mod together;
 
 use std::mem;
 use std::time::Duration;
 
 use super::attempt::{Attempt, STATUS_ABORTED, STATUS_TIMED_OUT};
-use super::{Action, Ending, Event, Notice, Policy, Remaining, Ruling, Word};
+use super::{Action, Ending, Event, Notice, Policy, Remaining, Ruling, Scheduler, Word};
 use crate::process::Signal;
+use signals::Signals;
 use together::Ties;
 
 /// How long workers get to finish dying of their own error, or to print their stacks.
@@ -40,6 +42,8 @@ enum Phase {
     Running,
     /// The attempt is lost, but some workers have more to say about why.
     Settling,
+    /// A stop signal has come, and may yet turn out to have reached the workers too.
+    Holding(Signal),
     /// The workers were asked to stop.
     Stopping {
         announced: bool,
@@ -58,6 +62,9 @@ enum Phase {
 
 pub(crate) struct Machine {
     policy: Policy,
+    scheduler: Scheduler,
+    /// That of the stop that is under way.
+    grace: Duration,
     phase: Phase,
     /// When the phase began, moved on by any time spent suspended.
     since: Duration,
@@ -71,8 +78,7 @@ pub(crate) struct Machine {
     crashes: u32,
     /// Why there will be no further attempt.
     halt: Option<Ending>,
-    /// Whether a stop signal has come.
-    is_signalled: bool,
+    signals: Signals,
     last_status: Option<u8>,
     /// `None` if this member decides everything itself.
     ties: Option<Ties>,
@@ -82,7 +88,9 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn new(policy: Policy) -> Self {
         Self {
+            grace: policy.grace,
             policy,
+            scheduler: Scheduler::default(),
             phase: Phase::Waiting,
             since: Duration::ZERO,
             quiet_since: Some(Duration::ZERO),
@@ -91,11 +99,15 @@ impl Machine {
             number: 0,
             crashes: 0,
             halt: None,
-            is_signalled: false,
+            signals: Signals::default(),
             last_status: None,
             ties: None,
             actions: Vec::new(),
         }
+    }
+
+    pub(crate) fn under(self, scheduler: Scheduler) -> Self {
+        Self { scheduler, ..self }
     }
 
     /// Takes in one fact. Give it all that are known before [`Self::decide`]: workers that died
@@ -110,14 +122,18 @@ impl Machine {
             }
             Event::Exited { worker, exit } => self.attempt.note_exit(worker, exit, now),
             Event::Traceback { worker } => self.attempt.note_traceback(worker, now),
-            Event::Echo { worker } => self.attempt.note_echo(worker),
+            Event::Survived { worker } => self.attempt.note_survived(worker),
+            Event::Secondary { worker } => self.attempt.note_secondary(worker),
+            Event::Cancelled { worker } => self.attempt.note_cancelled(worker, now),
             Event::NoStacks if self.phase == Phase::Settling => self.stop(Signal::TERM, now),
             Event::NoStacks => {}
             Event::Remaining(remaining) => self.attempt.remaining = remaining,
             Event::Output => self.restart_hang_clock(now),
             Event::OutputBlocked(true) => self.quiet_since = None,
             Event::OutputBlocked(false) => self.quiet_since = self.quiet_since.or(Some(now)),
-            Event::Signal(signal) => self.on_signal(signal, now),
+            Event::Signal(signal) => self.on_signal(signal, false, now),
+            Event::Key(signal) => self.on_signal(signal, true, now),
+            Event::Witnessed(signal) => self.signals.note_witnessed(signal, now),
             Event::Suspended => self.suspend(now),
             Event::Resumed => self.resume(now),
             Event::GuardDied => self.abandon(Ending::Stopped(Signal::KILL), now),
@@ -134,6 +150,7 @@ impl Machine {
         if self.job_deadline().is_some_and(|deadline| now >= deadline) {
             self.time_out(now);
         }
+        self.forward_signals(now);
         loop {
             let before = self.phase;
             self.advance(now);
@@ -146,10 +163,15 @@ impl Machine {
 
     /// When to call [`Self::decide`] again if nothing happens.
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        [self.phase_deadline(), self.job_deadline(), self.silence_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.phase_deadline(),
+            self.job_deadline(),
+            self.silence_deadline(),
+            self.signals.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn job_deadline(&self) -> Option<Duration> {
@@ -165,15 +187,17 @@ impl Machine {
         let length = match self.phase {
             _ if self.suspended_since.is_some() => return None,
             Phase::Starting | Phase::Done => return None,
-            // Among others, silence here may be no more than a node without rank 0.
+            Phase::Running if self.attempt.is_decided() => return self.signal_wait_deadline(),
+            // Often only rank 0 prints, so in a job of several nodes the hub decides on a hang.
             Phase::Running => return self.hang_deadline().filter(|_| self.ties.is_none()),
             Phase::Gathering { announced } | Phase::Reported { announced } => {
                 (!announced).then_some(together::PATIENCE)?
             }
             Phase::Waiting => self.backoff(),
             Phase::Settling => SETTLE,
-            Phase::Stopping { announced: false } => self.policy.grace.min(PATIENCE),
-            Phase::Stopping { announced: true } => self.policy.grace,
+            Phase::Holding(_) => self.hold_time(),
+            Phase::Stopping { announced: false } => self.grace.min(PATIENCE),
+            Phase::Stopping { announced: true } => self.grace,
             Phase::Lingering => LINGER,
             Phase::Clearing => self.policy.grace.min(STRAY_GRACE),
             Phase::Killing => KILL_LIMIT,
@@ -190,10 +214,11 @@ impl Machine {
             _ if self.is_idle() && self.ties.is_some() => self.keep_step(is_due, now),
             _ if self.is_idle() && self.halt.is_some() => self.finish_idle(),
             Phase::Waiting if is_due => self.start(now),
+            Phase::Running if self.signal_wait_deadline().is_some_and(|until| now < until) => {}
             Phase::Running if self.attempt.culprit().is_some() => {
                 self.attempt.ending = Some(Ending::Failed);
                 // The others would stop the worker that is the cause before it could be seen.
-                if !self.attempt.has_only_echoes() {
+                if !self.attempt.has_only_secondary_failures() {
                     self.tell(Word::Failing);
                 }
                 self.enter(Phase::Settling, now);
@@ -204,6 +229,7 @@ impl Machine {
                 self.tell(Word::Failing);
                 self.stop(Signal::TERM, now);
             }
+            Phase::Holding(signal) => self.check_hold(signal, is_due, now),
             Phase::Stopping { .. } if remaining != Remaining::Groups => {
                 self.enter(Phase::Lingering, now)
             }
@@ -238,37 +264,9 @@ impl Machine {
         self.wake(now);
     }
 
-    fn on_signal(&mut self, signal: Signal, now: Duration) {
-        let is_stopping = matches!(self.phase, Phase::Stopping { .. });
-        if !self.policy.stop_signals.contains(&signal) {
-            if self.is_working() || is_stopping {
-                self.actions.push(Action::Forward(signal));
-            }
-            return;
-        }
-        let is_repeat = self.is_signalled || self.phase == Phase::Stopping { announced: true };
-        let is_first = !mem::replace(&mut self.is_signalled, true);
-        self.leave(Ending::Stopped(signal), now);
-        // Schedulers repeat SIGTERM, and that must not cost a checkpoint. Only keys escalate.
-        let is_from_keyboard = matches!(signal, Signal::INT | Signal::QUIT);
-        if self.is_working() {
-            self.announce(Notice::Signalled(signal));
-            self.attempt.ending.get_or_insert(Ending::Stopped(signal));
-            self.stop(signal, now);
-        } else if is_from_keyboard && is_repeat && self.is_ending() {
-            self.announce(Notice::Interrupted);
-            self.kill(now);
-        } else if is_from_keyboard && !is_first && self.is_idle() {
-            self.ties = None;
-        } else if is_stopping && is_first {
-            self.announce(Notice::Signalled(signal));
-        }
-    }
-
     fn time_out(&mut self, now: Duration) {
         self.leave(Ending::TimedOut, now);
-        let is_over = self.attempt.all_exited() || self.attempt.culprit().is_some();
-        if self.phase == Phase::Running && !is_over {
+        if self.phase == Phase::Running && !self.attempt.is_decided() {
             self.announce(Notice::TimedOut);
             self.attempt.ending = Some(Ending::TimedOut);
             self.stop(Signal::TERM, now);
@@ -278,6 +276,7 @@ impl Machine {
     /// Ends the job without a grace period.
     fn abandon(&mut self, ending: Ending, now: Duration) {
         self.leave(ending, now);
+        self.conclude_hold(false);
         if self.is_working() {
             self.attempt.ending.get_or_insert(ending);
         }
@@ -321,21 +320,30 @@ impl Machine {
     fn has_settled(&self, now: Duration) -> bool {
         match self.attempt.ending {
             Some(Ending::Hung) => self.attempt.all_exited(),
-            _ if self.attempt.has_only_echoes() && self.may_yet_see_cause() => false,
+            _ if self.attempt.has_only_secondary_failures() && self.may_yet_see_cause() => false,
             _ => !self.attempt.has_suspect(now),
         }
     }
 
     fn stop(&mut self, signal: Signal, now: Duration) {
+        self.begin_stop(Action::Stop(signal), self.policy.grace, now);
+    }
+
+    fn begin_stop(&mut self, action: Action, grace: Duration, now: Duration) {
         self.attempt.mark_stopped();
-        self.actions.push(Action::Stop(signal));
+        // What looked like strays may hold a trainer. The supervisor's answer will tell.
+        if self.attempt.remaining == Remaining::Strays {
+            self.attempt.remaining = Remaining::Groups;
+        }
+        self.actions.push(action);
+        self.grace = grace;
         self.enter(Phase::Stopping { announced: false }, now);
     }
 
     fn lose_patience(&mut self, now: Duration) {
-        let left = self.policy.grace.saturating_sub(now - self.since);
+        let left = self.grace.saturating_sub(now - self.since);
         if left.is_zero() {
-            self.announce(Notice::GraceOver);
+            self.announce(Notice::GraceOver(self.grace));
             self.kill(now);
         } else {
             self.announce(Notice::StillStopping(left));
@@ -422,7 +430,10 @@ impl Machine {
 
     /// Whether processes are being waited for that have not been sent SIGKILL.
     fn is_ending(&self) -> bool {
-        matches!(self.phase, Phase::Stopping { .. } | Phase::Lingering | Phase::Clearing)
+        matches!(
+            self.phase,
+            Phase::Holding(_) | Phase::Stopping { .. } | Phase::Lingering | Phase::Clearing
+        )
     }
 
     fn announce(&mut self, notice: Notice) {

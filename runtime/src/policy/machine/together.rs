@@ -85,7 +85,12 @@ impl Machine {
 
     pub(super) fn on_halt(&mut self, ending: Ending, now: Duration) {
         self.ties.iter_mut().for_each(|ties| ties.is_halted = true);
-        if self.phase != Phase::Running || self.attempt.all_exited() {
+        let signal = match ending {
+            Ending::Stopped(signal) if Signal::PASSED_ON.contains(&signal) => Some(signal),
+            _ => None,
+        };
+        // After a signal, a trainer may be left whose wrapper has died of it.
+        if self.phase != Phase::Running || self.attempt.all_exited() && signal.is_none() {
             return;
         }
         self.wake(now);
@@ -93,13 +98,15 @@ impl Machine {
             return self.declare_hang(now);
         }
         self.announce(Notice::Halted);
-        self.attempt.ending = Some(ending);
+        if let Some(signal) = signal {
+            return self.hold(signal, now);
+        }
+        // A failure here that was waiting for a signal still has to be reported.
+        let has_failed = self.attempt.culprit().is_some();
+        self.attempt.ending = Some(if has_failed { Ending::Failed } else { ending });
         match ending {
-            // That failure may be the echo of one here, whose worker is still dying.
+            // That failure may be the effect of one here, whose worker is still dying.
             Ending::Failed => self.enter(Phase::Settling, now),
-            Ending::Stopped(signal) if Signal::PASSED_ON.contains(&signal) => {
-                self.stop(signal, now)
-            }
             _ => self.stop(Signal::TERM, now),
         }
     }

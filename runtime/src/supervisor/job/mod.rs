@@ -8,6 +8,7 @@ use std::{io, mem};
 
 use super::crew::Crew;
 use super::peers::Peers;
+use super::stopping::Stopping;
 use super::{Attempt, Ending, Options, Outcome, Supervisor, Worker, summary, wait};
 use crate::NEWS;
 use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
@@ -61,11 +62,11 @@ impl<'a> Job<'a> {
             _ => Machine::new(options.policy.clone()),
         };
         Self {
+            machine: machine.under(supervisor.scheduler),
             supervisor,
             purpose,
             options,
             workers,
-            machine,
             crew: None,
             exchange: None,
             heard: Heard::default(),
@@ -110,21 +111,23 @@ impl<'a> Job<'a> {
 
         let Supervisor { started, inbox, router, peers, .. } = &mut *self.supervisor;
         let decision = self.machine.deadline().and_then(|after| started.checked_add(after));
-        let deadline = decision.into_iter().chain(router.deadline()).chain(self.shrink_at).min();
-        let pipes = self.crew.as_ref().map(|crew| crew.pipes.wanted(router)).unwrap_or_default();
-        let (pipes, fds): (Vec<usize>, Vec<_>) = pipes.into_iter().unzip();
-        let fds = (fds.into_iter().chain([router.waker()]).chain(inbox.fds()))
+        let next_poll = self.crew.as_ref().and_then(Crew::next_poll);
+        let deadline = [decision, router.deadline(), next_poll, self.shrink_at];
+        let fds = ([router.waker()].into_iter().chain(inbox.fds()))
             .chain(self.exchange.as_ref().map(Exchange::fd))
             .chain(peers.as_ref().map(|peers| peers.link.as_fd()));
-        let ready = wait::readable(fds, deadline)?;
-        let (pipes_ready, others_ready) = ready.split_at(pipes.len());
+        let pipes = self.crew.as_mut().map(|crew| crew.pipes.watch(router));
+        let has_pipes = pipes.is_some();
+        let ready =
+            wait::readable(pipes.into_iter().chain(fds), deadline.into_iter().flatten().min())?;
+        let (pipes_ready, others_ready) = ready.split_at(has_pipes.into());
 
         let now = Instant::now();
         if let Some(crew) = &mut self.crew {
-            for (&pipe, _) in pipes.iter().zip(pipes_ready).filter(|&(_, &is_ready)| is_ready) {
-                let events = crew.pipes.read(pipe, router, now);
-                events.into_iter().for_each(|event| self.machine.observe(now - *started, event));
+            if pipes_ready == [true] {
+                crew.read_output(router, now);
             }
+            crew.poll(now);
         }
         router.tick(now);
         if self.shrink_at.take_if(|at| now >= *at).is_some() {
@@ -147,6 +150,7 @@ impl<'a> Job<'a> {
         for message in messages {
             match message {
                 Message::Signal(signal) => self.observe(Event::Signal(signal)),
+                Message::Key(signal) => self.observe(Event::Key(signal)),
                 Message::Suspended => self.observe(Event::Suspended),
                 Message::Resumed => self.observe(Event::Resumed),
                 Message::GuardDied => {
@@ -160,7 +164,7 @@ impl<'a> Job<'a> {
 
     fn reap(&mut self) {
         if let Some(crew) = &mut self.crew {
-            crew.reap();
+            crew.reap(&mut self.supervisor.router);
             if self.is_killing {
                 crew.kill();
             }
@@ -180,7 +184,8 @@ impl<'a> Job<'a> {
     }
 
     fn perform(&mut self, action: Action) {
-        self.is_stopping |= matches!(action, Action::Stop(_) | Action::DumpStacks);
+        self.is_stopping |=
+            matches!(action, Action::Stop(_) | Action::Follow(_) | Action::DumpStacks);
         self.is_killing |= action == Action::Kill;
         match (action, &mut self.crew) {
             (Action::Start { attempt }, _) => self.start(attempt),
@@ -191,7 +196,8 @@ impl<'a> Job<'a> {
             (Action::Suspend, Some(crew)) => crew.suspend(),
             (Action::Resume, Some(crew)) => crew.resume(),
             (Action::DumpStacks, Some(crew)) => crew.dump_stacks(),
-            (Action::Stop(signal), Some(crew)) => crew.stop(signal),
+            (Action::Stop(signal), Some(crew)) => crew.stop(signal, Stopping::begin),
+            (Action::Follow(signal), Some(crew)) => crew.stop(signal, Stopping::follow),
             (Action::StopStrays, Some(crew)) => crew.signal_all(Signal::TERM),
             (Action::Kill, Some(crew)) => crew.kill(),
             (Action::Finish { .. }, _) | (_, None) => {}
@@ -203,15 +209,28 @@ impl<'a> Job<'a> {
             Ok(crew) => self.crew = Some(crew),
             Err(refusal) => self.abort(refusal),
         }
+        // Signals that came meanwhile are about the workers that have just started.
+        self.hear_crew();
+        self.read_messages();
     }
 
     fn assemble(&mut self, attempt: u32) -> Result<Crew, String> {
-        let mut workers = (self.workers)(attempt)?;
+        let give_up = |ending: Ending| {
+            tracing::error!(target: NEWS, "{ending}, while muster was planning a restart");
+            ending.status_before_start()
+        };
+        let mut workers = match attempt {
+            0 => (self.workers)(attempt)?,
+            _ => {
+                self.supervisor.watch(&self.options.policy, give_up, || (self.workers)(attempt))?
+            }
+        };
         let exchange = (self.purpose == Purpose::Work).then(|| self.open_exchange(&mut workers));
         self.exchange = exchange
             .transpose()
             .map_err(|error| format!("cannot open a socket for the workers: {error}"))?;
-        Ok(Crew::start(attempt, workers, self.purpose, self.options, self.supervisor))
+        Crew::start(attempt, workers, self.purpose, self.options, self.supervisor)
+            .map_err(|error| format!("cannot watch the workers' output: {error}"))
     }
 
     /// Opens the exchange of one attempt, and tells the workers where it is.
@@ -232,7 +251,8 @@ impl<'a> Job<'a> {
         (self.is_stopping, self.is_killing) = (false, false);
         let Some(crew) = self.crew.take() else { return };
         let onset = verdict.onset.unwrap_or_default();
-        let attempt = crew.conclude(verdict, &self.options.host, &mut self.supervisor.router);
+        let Supervisor { router, redact, .. } = &mut *self.supervisor;
+        let attempt = crew.conclude(verdict, &self.options.host, router, redact);
         if let (Some(peers), Some(failure), Purpose::Work) =
             (&self.supervisor.peers, &attempt.failure, self.purpose)
         {

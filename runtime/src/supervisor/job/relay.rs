@@ -62,7 +62,7 @@ impl Job<'_> {
             Word::Done { status } => peers.link.report(Report::Done { status }),
             Word::Leaving(ending) => {
                 let words = self.error.as_deref().unwrap_or("some processes outlasted SIGKILL");
-                peers.report_leaving(ending, words);
+                peers.report_leaving(ending, &(self.supervisor.redact)(words));
             }
         }
     }
@@ -85,7 +85,10 @@ impl Job<'_> {
         }
         self.error = account::error_of(&verdict);
         if let Some(obstacle) = &verdict.obstacle {
-            tracing::warn!(target: NEWS, "no restart, since {}", clause(Some(obstacle)));
+            let had_restart = self.heard.judged <= self.options.policy.max_restarts as usize
+                && matches!(verdict.ending(), Ending::Failed | Ending::Hung);
+            let lead = if had_restart { "no restart, since" } else { "besides that," };
+            tracing::warn!(target: NEWS, "{lead} {}", clause(Some(obstacle)));
         }
     }
 

@@ -1,0 +1,29 @@
+//! What a platform's plugin says about how the platform ends jobs.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use muster_runtime::supervisor::{Deadline, Scheduler};
+
+use crate::contract::Topology;
+use crate::options::Choices;
+
+const SIGNALS_EVERY_PROCESS: &str = "signals-every-process";
+const DEADLINE: &str = "deadline";
+
+pub fn of(topology: &Topology, choices: &Choices) -> Scheduler {
+    let extra =
+        |key| topology.extra.iter().find(|(name, _)| name == key).map(|(_, it)| it.as_str());
+    // A grace period that somebody chose holds whatever time is left.
+    let deadline = extra(DEADLINE).filter(|_| !choices.is_chosen("shutdown-timeout"));
+    Scheduler {
+        signals_every_process: extra(SIGNALS_EVERY_PROCESS) == Some("true"),
+        deadline: deadline.map_or(Deadline::None, |text| {
+            time_until(text).map_or(Deadline::Unknown, Deadline::After)
+        }),
+    }
+}
+
+fn time_until(unix_time: &str) -> Option<Duration> {
+    let time = UNIX_EPOCH.checked_add(Duration::from_secs(unix_time.parse().ok()?))?;
+    time.duration_since(SystemTime::now()).ok()
+}
