@@ -105,6 +105,16 @@ fn a_loopback_address_that_gives_way_is_warned_about_once() {
 }
 
 #[test]
+fn a_loopback_address_that_nothing_can_replace_is_kept_with_a_warning() {
+    let pod = format!("{POD} PET_NNODES=2 PET_NODE_RANK=1");
+    for job in [&pod, "PMI_SIZE=2 PMI_RANK=1 MPI_LOCALNRANKS=1 MPI_LOCALRANKID=0"] {
+        let plan = planned(&format!("{job} MASTER_ADDR=localhost"));
+        assert_eq!(plan["topology"]["world_size"], 8, "{job}");
+        assert_one_warning(&plan, &["localhost", "one machine", "--master-addr"]);
+    }
+}
+
+#[test]
 fn under_c10d_the_roll_call_ranks_a_node_whose_own_rank_may_be_inert() {
     let job = "--nnodes 3 --rdzv-backend c10d --rdzv-endpoint";
     let elastic = format!("{POD} PET_NNODES=2:2 PET_RDZV_BACKEND=c10d PET_RDZV_ENDPOINT=head:7");

@@ -105,6 +105,14 @@ pub fn loopback_warning(name: &str, host: &str) -> String {
     format!("{name} is a loopback address, which no other node can reach. They meet at {host}.")
 }
 
+/// Says that several nodes have nowhere to meet but the loopback address `host`.
+pub fn one_machine_warning(host: &str) -> String {
+    format!(
+        "The nodes are to meet at {host}, which works only if they are all one machine. \
+         Otherwise give the address of rank 0's host in --master-addr."
+    )
+}
+
 /// Answers with `topology`, for a job on hosts that other jobs may share.
 ///
 /// The topology's coordinator is the scheduler's name for the host of member 0. The user may give
@@ -137,11 +145,7 @@ pub fn answer(
         }
     }
     if topology.node_count != Some(1) && hosts::is_loopback(&meeting.host) {
-        answer.effects.warnings.push(format!(
-            "The nodes are to meet at {}, which works only if they are all one machine. \
-             Otherwise put the address of rank 0's host in MASTER_ADDR.",
-            meeting.host
-        ));
+        answer.effects.warnings.push(one_machine_warning(&meeting.host));
     }
     // A lone member can take any free port.
     let derived = job.as_ref().filter(|_| topology.member_count > 1).map(JobId::port);

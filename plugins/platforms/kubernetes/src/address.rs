@@ -10,7 +10,7 @@ const JAX_ADDRESS: &str = "JAX_COORDINATOR_ADDRESS";
 
 pub struct Meeting {
     pub address: Endpoint,
-    /// Says that a loopback address was passed over.
+    /// Says that a loopback address was passed over, or that there is no other.
     pub warning: Option<String>,
 }
 
@@ -28,8 +28,13 @@ pub fn find(
     let reachable = named.iter().find(|address| !hosts::names_loopback(address));
     let chosen = reachable.filter(|_| numbering.size > 1).unwrap_or(first);
     let mut address = chosen.endpoint()?;
-    let warning = (chosen.name != first.name)
-        .then(|| coordinator::loopback_warning(&first.name, &address.host));
+    let warning = match reachable {
+        _ if numbering.size == 1 => None,
+        Some(_) if chosen.name == first.name => None,
+        Some(_) => Some(coordinator::loopback_warning(&first.name, &address.host)),
+        None if is_told_localhost(node) => None,
+        None => Some(coordinator::one_machine_warning(&address.host)),
+    };
     // Older PyTorchJobs tell the master `localhost`, and everyone else the master's own name.
     let hostname = node.hostname();
     if address.host == "localhost" && numbering.size > 1 && hostname.ends_with("-master-0") {
