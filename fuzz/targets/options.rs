@@ -20,7 +20,7 @@ mod torchrun;
 mod values;
 
 use clap::{CommandFactory, Parser};
-use muster_runtime::devices::{CpuList, VisibleDevices};
+use muster_engine::devices::{CpuList, VisibleDevices};
 
 #[derive(Parser)]
 struct Options {

@@ -2,14 +2,14 @@
 #![no_main]
 #![expect(dead_code, reason = "only the parsers of these modules are used")]
 
-#[path = "../../runtime/src/output/bar.rs"]
+#[path = "../../engine/src/output/bar.rs"]
 mod bar;
-#[path = "../../runtime/src/output/lines.rs"]
+#[path = "../../engine/src/output/lines.rs"]
 mod lines;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     lines::Lines::default()
         .split(bytes, |line| assert!(!line.bytes.is_empty() && !line.bytes.contains(&b'\n')));
     bar::redraws(bytes, 2);
-    muster_runtime::supervisor::fuzzing::check(bytes);
+    muster_engine::supervisor::fuzzing::check(bytes);
 });

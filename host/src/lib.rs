@@ -28,6 +28,6 @@ mod wildcard;
 
 /// Runs the `muster` command line. It may fork, so call it first, before any thread exists.
 pub fn main() -> std::process::ExitCode {
-    muster_runtime::devices::serve_if_driver_child();
+    muster_engine::devices::serve_if_driver_child();
     cli::main()
 }

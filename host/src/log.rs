@@ -8,8 +8,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use muster_runtime::NEWS;
-use muster_runtime::output::Voice;
+use muster_engine::NEWS;
+use muster_engine::output::Voice;
 use serde_json::Value;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use muster_runtime::supervisor::{Caller, Supervisor};
+use muster_engine::supervisor::{Caller, Supervisor};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 #[derive(Default, clap::Args)]

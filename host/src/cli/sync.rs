@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use muster_runtime::exchange::{self, MOST_BYTES, SOCKET_VARIABLE};
+use muster_engine::exchange::{self, MOST_BYTES, SOCKET_VARIABLE};
 
 use crate::text;
 

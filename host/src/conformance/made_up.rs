@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use muster_runtime::devices::{DeviceKind, Devices};
+use muster_engine::devices::{DeviceKind, Devices};
 
 use super::Sample;
 use crate::contract::{Answer, Effects, Endpoint, Node, Place, Position, Role, Topology};

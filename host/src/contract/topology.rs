@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muster_runtime::link::Host;
+use muster_engine::link::Host;
 
 use super::Pairs;
 

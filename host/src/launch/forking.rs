@@ -1,7 +1,7 @@
 //! Decides whether the workers are forked, and starts the server that forks them.
 
-use muster_runtime::fork::{Template, Unforkable};
-use muster_runtime::supervisor::Supervisor;
+use muster_engine::fork::{Template, Unforkable};
+use muster_engine::supervisor::Supervisor;
 
 use super::{Run, Stop, check_step, workers};
 use crate::options::{Choices, StartMethod};

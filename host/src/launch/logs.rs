@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use muster_runtime::output::{Logs, Stream};
+use muster_engine::output::{Logs, Stream};
 
 use super::node_paths::NodeName;
 use crate::planning::Job;

@@ -15,9 +15,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::thread;
 
-use muster_runtime::NEWS;
-use muster_runtime::link::Meeting;
-use muster_runtime::supervisor::{self, Ending, Outcome, Policy, Supervisor};
+use muster_engine::NEWS;
+use muster_engine::link::Meeting;
+use muster_engine::supervisor::{self, Ending, Outcome, Policy, Supervisor};
 
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::Choices;

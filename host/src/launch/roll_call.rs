@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use muster_runtime::link::{Meeting, Paragraph};
-use muster_runtime::supervisor::{Ending, Options, Outcome, Supervisor};
+use muster_engine::link::{Meeting, Paragraph};
+use muster_engine::supervisor::{Ending, Options, Outcome, Supervisor};
 
 use super::ports::Ports;
 use super::{Run, Stop, workers};

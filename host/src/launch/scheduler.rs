@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use muster_runtime::supervisor::{Deadline, Scheduler};
+use muster_engine::supervisor::{Deadline, Scheduler};
 
 use crate::contract::Topology;
 use crate::options::Choices;

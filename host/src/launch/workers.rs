@@ -1,8 +1,8 @@
 //! From a plan to what the supervisor takes.
 
-use muster_runtime::output::Stream;
-use muster_runtime::process::Process;
-use muster_runtime::supervisor::{self, Worker};
+use muster_engine::output::Stream;
+use muster_engine::process::Process;
+use muster_engine::supervisor::{self, Worker};
 
 use crate::options::Choices;
 use crate::planning::{Plan, PlannedWorker, Variable};

@@ -1,7 +1,7 @@
 //! Which devices the workers get.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use muster_runtime::devices::{Devices, NumaBinding};
+use muster_engine::devices::{Devices, NumaBinding};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Devices")]

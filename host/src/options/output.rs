@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use muster_runtime::output::Metric;
+use muster_engine::output::Metric;
 
 use super::values;
 

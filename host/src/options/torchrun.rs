@@ -5,7 +5,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use muster_runtime::output::Stream;
+use muster_engine::output::Stream;
 
 use super::values;
 

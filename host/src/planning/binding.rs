@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use muster_runtime::devices::{
+use muster_engine::devices::{
     CpuList, CpuTopology, DeviceKind, Devices, NumaBinding, NumaError, VisibleDevices,
 };
 

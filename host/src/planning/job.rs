@@ -1,6 +1,6 @@
 //! Settles the framework, the options and this member's share of the work.
 
-use muster_runtime::devices::{DeviceKind, Devices};
+use muster_engine::devices::{DeviceKind, Devices};
 
 use super::reconcile::{explain_overruled, reconcile};
 use super::{Interpreter, Planner, binding};

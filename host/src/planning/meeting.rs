@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::iter;
 
-use muster_runtime::link::{Card, Host, Meeting, Names, Seat, Token};
+use muster_engine::link::{Card, Host, Meeting, Names, Seat, Token};
 
 use super::job::UNRANKED_NOTE;
 use super::reconcile::reconcile;

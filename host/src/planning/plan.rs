@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_runtime::fork::SEED_VARIABLE;
+use muster_engine::fork::SEED_VARIABLE;
 
 use super::binding::{self, Binding};
 use super::environment::{self, Changes, Environment, Origin, Variable};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use muster_runtime::devices::DeviceKind;
+use muster_engine::devices::DeviceKind;
 use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
-use muster_runtime::devices::{self, CpuTopology, DeviceKind, DeviceRoot, Devices};
+use muster_engine::devices::{self, CpuTopology, DeviceKind, DeviceRoot, Devices};
 use rustix::fs::OFlags;
 
 use super::{

@@ -6,7 +6,7 @@ mod metadata;
 mod recorder;
 mod snapshot;
 
-use muster_runtime::devices::{CpuTopology, Devices};
+use muster_engine::devices::{CpuTopology, Devices};
 
 pub use installation::Installation;
 pub use live::{Live, read_text};

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use muster_runtime::devices::Devices;
+use muster_engine::devices::Devices;
 
 use super::{Installation, Lookup, Snapshot, Surroundings, normalise};
 use crate::contract::Pairs;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
-use muster_runtime::devices::Devices;
+use muster_engine::devices::Devices;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! Which GPUs and CPUs each worker gets.
 
-use muster_runtime::devices::CpuList;
+use muster_engine::devices::CpuList;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::{Value, json};
 

@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use muster_runtime::devices::{DeviceKind, VisibleDevices};
+use muster_engine::devices::{DeviceKind, VisibleDevices};
 use serde::Deserialize;
 
 use super::finding::Finding;

@@ -1,6 +1,6 @@
 //! Turns the results of the device tests into findings.
 
-use muster_runtime::devices::{
+use muster_engine::devices::{
     Checkup, Concern, DeviceKind, DeviceRoot, Devices, DriverError, GpuFault,
 };
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use muster_runtime::devices::DeviceRoot;
+use muster_engine::devices::DeviceRoot;
 use rustix::process::{Resource, getrlimit};
 
 use super::finding::{Finding, size};

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::Result;
-use muster_runtime::devices::{self, Checkup, DeviceRoot, Devices, Measurements};
+use muster_engine::devices::{self, Checkup, DeviceRoot, Devices, Measurements};
 use serde::Serialize;
 
 use super::{pretty_json, print};

@@ -1,6 +1,6 @@
 //! The doctor's report, for a person to read.
 
-use muster_runtime::devices::{Checkup, Device, Measurements, Route};
+use muster_engine::devices::{Checkup, Device, Measurements, Route};
 
 use super::finding::{Finding, Status, size};
 use crate::present::Table;

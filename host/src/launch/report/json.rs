@@ -2,9 +2,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use muster_runtime::output::Series;
-use muster_runtime::process::Exit;
-use muster_runtime::supervisor::{Attempt, Ending, Failure, WorkerOutcome};
+use muster_engine::output::Series;
+use muster_engine::process::Exit;
+use muster_engine::supervisor::{Attempt, Ending, Failure, WorkerOutcome};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use muster_runtime::supervisor::{Ending, Outcome};
+use muster_engine::supervisor::{Ending, Outcome};
 
 use super::node_paths::NodeName;
 use crate::planning::Plan;

@@ -1,6 +1,6 @@
 //! Answers a plugin's questions, as far as its view and budget go.
 
-use muster_runtime::devices::{Device, DeviceKind, Devices};
+use muster_engine::devices::{Device, DeviceKind, Devices};
 use wasmtime::Result;
 
 use super::{Session, View, wit};

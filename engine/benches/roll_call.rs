@@ -14,11 +14,11 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use muster_runtime::link::{
+use muster_engine::link::{
     Card, Cause, Culprit, Link, Meeting, Names, News, Order, Report, Station, Token,
 };
-use muster_runtime::policy::Policy;
-use muster_runtime::process::Exit;
+use muster_engine::policy::Policy;
+use muster_engine::process::Exit;
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -1,8 +1,8 @@
 //! Running the workers of one node: nothing is lost, and nothing is left behind.
 //!
 //! ```no_run
-//! use muster_runtime::process::Process;
-//! use muster_runtime::supervisor::{Options, Supervisor, Worker};
+//! use muster_engine::process::Process;
+//! use muster_engine::supervisor::{Options, Supervisor, Worker};
 //!
 //! fn main() -> std::io::Result<std::process::ExitCode> {
 //!     let mut supervisor = Supervisor::split()?;
