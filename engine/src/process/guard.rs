@@ -20,7 +20,7 @@ use rustix::process::{
 
 use super::scratch::Scratch;
 use super::signal::{Sender, SignalSet};
-use super::{Exit, Signal, footprint, tree};
+use super::{Exit, Signal, tree};
 
 /// Signals that the supervisor ignores, and its children must not. It uses the terminal from the
 /// background, and a log that reaches the file size limit must not end the job.
@@ -108,12 +108,8 @@ struct Guard {
 
 impl Guard {
     fn run(mut self, scratch: &Scratch) -> ! {
-        let mut first = self.awaited.wait(Some(footprint::DELAY));
-        if first.is_none() {
-            footprint::shrink();
-        }
         let exit = loop {
-            match first.take().or_else(|| self.awaited.wait(None)) {
+            match self.awaited.wait() {
                 Some((Signal::CHLD, _)) => {
                     if let Some(exit) = self.reap() {
                         break exit;

@@ -1,7 +1,6 @@
 //! Linux processes: describing, starting, signalling and finding them.
 
 pub(crate) mod family;
-pub(crate) mod footprint;
 pub(crate) mod guard;
 pub(crate) mod inbox;
 pub(crate) mod oom;
@@ -12,7 +11,6 @@ pub(crate) mod spawn;
 pub(crate) mod stat;
 pub(crate) mod terminal;
 pub(crate) mod tree;
-mod vfork;
 pub(crate) mod witness;
 
 use std::ffi::OsString;

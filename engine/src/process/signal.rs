@@ -1,7 +1,6 @@
 //! Signals by name, and the few calls that send them or set their disposition.
 
 use std::str::FromStr;
-use std::time::Duration;
 use std::{fmt, mem, ptr};
 
 use rustix::process::Pid;
@@ -151,17 +150,12 @@ impl SignalSet {
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
     }
 
-    /// Sleeps until one of these signals, which must be blocked, arrives, or for `limit`.
-    pub(super) fn wait(&self, limit: Option<Duration>) -> Option<(Signal, Sender)> {
-        let limit = limit.map(|limit| libc::timespec {
-            tv_sec: limit.as_secs() as _,
-            tv_nsec: limit.subsec_nanos() as _,
-        });
-        let limit = limit.as_ref().map_or(ptr::null(), ptr::from_ref);
-        // SAFETY: zeroes are a valid `siginfo_t`, and each pointer is null or to a live value.
+    /// Sleeps until one of these signals, which must be blocked, arrives. `None` if interrupted.
+    pub(super) fn wait(&self) -> Option<(Signal, Sender)> {
+        // SAFETY: zeroes are a valid `siginfo_t`, and both pointers are to live values.
         let (number, info) = unsafe {
             let mut info = mem::zeroed();
-            (libc::sigtimedwait(&self.0, &mut info, limit), info)
+            (libc::sigwaitinfo(&self.0, &mut info), info)
         };
         Some((Signal::try_from(number).ok()?, Sender::of(&info)))
     }

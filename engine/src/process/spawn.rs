@@ -1,21 +1,22 @@
 //! Starting one process.
 
-use std::collections::BTreeMap;
 use std::env;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use rustix::fs::{Access, access};
-use rustix::process::{Pid, chdir, getpid, set_parent_process_death_signal, setpgid, setsid};
-use rustix::stdio::{dup2_stderr, dup2_stdout};
+use rustix::process::{Pid, getpid, set_parent_process_death_signal, setpgid, setsid};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::guard::IGNORED_BY_SUPERVISOR;
-use super::{Process, Signal, open_files, vfork};
+use super::guard::{IGNORED_BY_SUPERVISOR, relayed_signals};
+use super::signal::SignalSet;
+use super::{Process, Signal, open_files};
 use crate::fork::ForkError;
 
 /// Where programs are looked for when there is no `PATH`.
@@ -98,39 +99,50 @@ pub(crate) fn spawn(
         return Err(SpawnError::NoDirectory(directory.clone()));
     }
     let program = locate(name.as_ref(), process)?;
-    let failed = |error| SpawnError::from_exec(program.clone(), error);
-    let path = c_string(&program).map_err(failed)?;
-    let argv = process.argv.iter().map(c_string).collect::<io::Result<Vec<_>>>().map_err(failed)?;
-    let environment = environment(process).map_err(failed)?;
-    let directory = process.directory.as_ref().map(c_string).transpose().map_err(failed)?;
-    let pipes = (attachment != Attachment::Terminal).then(|| Ok([io::pipe()?, io::pipe()?]));
-    let pipes = pipes.transpose().map_err(SpawnError::Resources)?;
+    let mut command = Command::new(&program);
+    command.arg0(name).args(&process.argv[1..]);
+    for name in &process.unset {
+        command.env_remove(name);
+    }
+    command.envs(process.set.iter().map(|(name, value)| (name, value)));
+    if let Some(directory) = &process.directory {
+        command.current_dir(directory);
+    }
+    if attachment != Attachment::Terminal {
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    }
     let cpus = cpu_set(cpus);
-
-    let prepare = || {
-        if let Some([(_, stdout), (_, stderr)]) = &pipes {
-            dup2_stdout(stdout)?;
-            dup2_stderr(stderr)?;
-        }
-        directory.as_deref().map(chdir).transpose()?;
-        prepare_child(attachment, cpus.as_ref())
-    };
-    // SAFETY: `prepare` makes only system calls.
-    let pid = unsafe { vfork::execute(&path, &argv, &environment, prepare) }.map_err(failed)?;
-    Ok(Child { pid, pipes: pipes.map(|pipes| pipes.map(|(reader, _)| reader.into())) })
+    // SAFETY: `prepare_child` makes only system calls.
+    let child =
+        unsafe { spawn_with(&mut command, move || prepare_child(attachment, cpus.as_ref())) };
+    let mut child = child.map_err(|error| SpawnError::from_exec(program, error))?;
+    let pipes = child.stdout.take().zip(child.stderr.take());
+    let pipes = pipes.map(|(stdout, stderr)| [stdout.into(), stderr.into()]);
+    Ok(Child { pid: Pid::from_child(&child), pipes })
 }
 
-fn environment(process: &Process) -> io::Result<Vec<CString>> {
-    let inherited = env::vars_os().filter(|(name, _)| !process.unset.contains(name));
-    let variables: BTreeMap<_, _> = inherited.chain(process.set.iter().cloned()).collect();
-    let entry = |(name, value): (&OsString, &OsString)| {
-        Ok(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?)
+/// Starts `command`, after running `prepare` in the child.
+///
+/// # Safety
+///
+/// `prepare` runs in a fork of a process with several threads, so it may only make system calls.
+pub(super) unsafe fn spawn_with(
+    command: &mut Command,
+    prepare: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+) -> io::Result<std::process::Child> {
+    // A handler that ran in the child would tell the supervisor of a signal that was not for it.
+    let handled: Vec<_> = relayed_signals().chain([Signal::CHLD, Signal::CONT]).collect();
+    SignalSet::of(handled.iter().copied()).block_only();
+    let before_exec = move || {
+        handled.iter().copied().for_each(Signal::reset);
+        prepare()?;
+        SignalSet::of([]).block_only();
+        Ok(())
     };
-    variables.iter().map(entry).collect()
-}
-
-fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
-    Ok(CString::new(text.as_ref().as_bytes())?)
+    // SAFETY: the closure makes only system calls, as the caller promises of `prepare`.
+    let child = unsafe { command.pre_exec(before_exec) }.spawn();
+    SignalSet::of([]).block_only();
+    child
 }
 
 /// Raises the limit on open files if it cannot hold the pipes, logs and sockets of these workers.

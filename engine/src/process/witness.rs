@@ -8,10 +8,11 @@
 //! The witness is `cat` and not a fork of muster, so that nothing that picks processes by muster's
 //! name or executable picks it.
 
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Resource, Rlimit, setrlimit, setsid};
+
+use super::spawn::spawn_with;
 
 /// Dropping it ends the process. So does the supervisor's death, which closes its input.
 #[derive(Default)]
@@ -28,8 +29,7 @@ impl Witness {
             Ok(setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
         };
         // SAFETY: `detach` only makes system calls.
-        unsafe { command.pre_exec(detach) };
-        let child = command.spawn();
+        let child = unsafe { spawn_with(&mut command, detach) };
         Self(child.inspect_err(|error| tracing::debug!("no signal witness: {error}")).ok())
     }
 

@@ -14,8 +14,8 @@ use crate::NEWS;
 use crate::exchange::{Exchange, Reach, SOCKET_VARIABLE};
 use crate::output::Stream;
 use crate::policy::{Action, Event, Machine, Notice, Verdict};
+use crate::process::Signal;
 use crate::process::inbox::Message;
-use crate::process::{Signal, footprint};
 use relay::Heard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,6 @@ pub(super) struct Job<'a> {
     attempts: Vec<Attempt>,
     /// Why muster could not go on.
     error: Option<String>,
-    shrink_at: Option<Instant>,
 }
 
 impl<'a> Job<'a> {
@@ -74,7 +73,6 @@ impl<'a> Job<'a> {
             is_killing: false,
             attempts: Vec::new(),
             error: None,
-            shrink_at: Some(Instant::now() + footprint::DELAY),
         }
     }
 
@@ -112,7 +110,7 @@ impl<'a> Job<'a> {
         let Supervisor { started, inbox, router, peers, .. } = &mut *self.supervisor;
         let decision = self.machine.deadline().and_then(|after| started.checked_add(after));
         let next_poll = self.crew.as_ref().and_then(Crew::next_poll);
-        let deadline = [decision, router.deadline(), next_poll, self.shrink_at];
+        let deadline = [decision, router.deadline(), next_poll];
         let fds = ([router.waker()].into_iter().chain(inbox.fds()))
             .chain(self.exchange.as_ref().map(Exchange::fd))
             .chain(peers.as_ref().map(|peers| peers.link.as_fd()));
@@ -130,9 +128,6 @@ impl<'a> Job<'a> {
             crew.poll(now);
         }
         router.tick(now);
-        if self.shrink_at.take_if(|at| now >= *at).is_some() {
-            footprint::shrink();
-        }
         if others_ready[0] {
             router.on_wake();
         }
