@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-KERNEL = Path(__file__).parents[1] / "runtime/src/devices/cuda/churn.ptx"
+KERNEL = Path(__file__).parents[1] / "engine/src/devices/cuda/churn.ptx"
 ARCHITECTURES = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
 
 

@@ -1,17 +1,26 @@
-//! Devices, processes and output for muster.
+//! The effects of a muster job: devices, processes, sockets and output.
 //!
-//! Start at [`supervisor`]: it runs the workers of one node. It takes its decisions from
-//! [`policy`], which is pure, and acts on them through [`process`] and [`output`].
+//! **This crate is internal to muster.** Any release may change any of it.
+//!
+//! Start at [`supervisor`]. Its one loop feeds the state machines of `muster-core`, and carries out
+//! what they decide. Each module imports only the core and those that its row names:
+//!
+//! | Module | Holds | Imports |
+//! |---|---|---|
+//! | [`devices`] | Finding and testing accelerators | |
+//! | [`process`] | The guard, signals, spawning, and the process tree | |
+//! | [`output`] | Workers' lines, on their way to the console, the logs and the metrics | |
+//! | [`control`] | The local socket on which workers call their collectives | |
+//! | [`net`] | The link's sockets and thread, which move bytes and decide nothing | `process` |
+//! | [`workers`] | One attempt's processes, the fork server, and the evidence of a failure | `process`, `output` |
+//! | [`observe`] | The readers of the job's events: the log, and the record behind the report | `output` |
+//! | [`supervisor`] | The event loop | All of them |
 
+pub mod control;
 pub mod devices;
-pub mod exchange;
-pub mod fork;
-pub mod link;
+pub mod net;
+pub mod observe;
 pub mod output;
-pub mod policy;
 pub mod process;
 pub mod supervisor;
-
-/// The `tracing` target of the events that tell how a job is going. Their words are bounded and
-/// safe to print, and say for themselves how grave they are.
-pub const NEWS: &str = "news";
+pub mod workers;

@@ -1,4 +1,4 @@
-"""A worker's end of the supervisor's socket. `runtime/src/exchange/message.rs` has the format."""
+"""A worker's end of the supervisor's socket. `core/src/collective/message.rs` has the format."""
 
 from __future__ import annotations
 

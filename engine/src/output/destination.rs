@@ -23,7 +23,7 @@ pub(super) struct Destination {
 
 /// A way to write to stderr that never blocks and never tears a worker's line.
 #[derive(Clone)]
-pub struct Voice(Arc<Shared>);
+pub struct LogWriter(Arc<Shared>);
 
 impl Destination {
     pub(super) fn new(stream: Stream, waker: &Arc<OwnedFd>) -> Self {
@@ -45,12 +45,12 @@ impl Destination {
         &self.shared.sink
     }
 
-    pub(super) fn voice(&self) -> Voice {
-        Voice(Arc::clone(&self.shared))
+    pub(super) fn log_writer(&self) -> LogWriter {
+        LogWriter(Arc::clone(&self.shared))
     }
 }
 
-impl Voice {
+impl LogWriter {
     /// Queues whole lines. The last newline may be left off.
     pub fn say(&self, lines: &str) {
         if !lines.is_empty() {

@@ -9,14 +9,13 @@ mod console;
 mod destination;
 mod lines;
 mod metric;
-pub(crate) mod printable;
 mod router;
 mod sink;
 pub(crate) mod tail;
 
 use std::path::PathBuf;
 
-pub use destination::Voice;
+pub use destination::LogWriter;
 pub use metric::{BadMetric, Metric, Series};
 pub(crate) use router::{Route, Router};
 

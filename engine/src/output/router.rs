@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::fstat;
 
 use super::console::Style;
-use super::destination::{Destination, Voice};
+use super::destination::{Destination, LogWriter};
 use super::lines::{LINE_LIMIT, Line, Lines};
 use super::metric::Collector;
 use super::sink::{Sink, Target};
@@ -133,8 +133,8 @@ impl Router {
         }
     }
 
-    pub(crate) fn voice(&self) -> Voice {
-        self.destinations[self.index_of(Stream::Stderr)].voice()
+    pub(crate) fn log_writer(&self) -> LogWriter {
+        self.destinations[self.index_of(Stream::Stderr)].log_writer()
     }
 
     /// Looks at the queues, before a wait. Says whether any is full; if so, [`Self::waker`] fires

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use muster_core::types::printable;
+
 use super::bar;
-use super::printable::printable;
 
 /// How many bytes are kept: enough for the stacks of many threads.
 const KEPT: usize = 32 * 1024;

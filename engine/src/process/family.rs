@@ -172,6 +172,7 @@ impl Family {
 mod tests {
     use super::Program::{Other, Python, Shell};
     use super::*;
+    use crate::process::SignalExt;
 
     const TERM: Signal = Signal::TERM;
     const USR1: Signal = Signal::USR1;
@@ -183,6 +184,7 @@ mod tests {
             session: None,
             group: None,
             is_zombie: false,
+            is_busy: false,
             start_time: 0,
             ignored: 0,
             caught: caught.iter().map(|signal| signal.bit()).sum(),

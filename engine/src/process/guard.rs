@@ -11,7 +11,7 @@
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{fs, process, thread};
 
 use rustix::process::{
     Pid, WaitOptions, getpid, getppid, set_child_subreaper, set_parent_process_death_signal,
@@ -20,7 +20,7 @@ use rustix::process::{
 
 use super::scratch::Scratch;
 use super::signal::{Sender, SignalSet};
-use super::{Exit, Signal, tree};
+use super::{Exit, Signal, SignalExt, exit_of, tree};
 
 /// Signals that the supervisor ignores, and its children must not. It uses the terminal from the
 /// background, and a log that reaches the file size limit must not end the job.
@@ -38,12 +38,14 @@ pub(super) fn relayed_signals() -> impl Iterator<Item = Signal> {
 
 /// Forks, and returns only in the supervisor, with its end of the socket to the guard. `prepare`
 /// runs there before any signal can arrive.
-///
-/// The process must have a single thread.
 pub(super) fn split<T>(
     scratch: &Scratch,
     prepare: impl FnOnce(UnixStream) -> io::Result<T>,
 ) -> io::Result<T> {
+    // Without /proc the count is unknown, and the caller's word has to do.
+    if fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() > 1) {
+        return Err(io::Error::other("the process has several threads, so it cannot fork safely"));
+    }
     let (guard_end, supervisor_end) = UnixStream::pair()?;
     guard_end.set_nonblocking(true)?;
     supervisor_end.set_nonblocking(true)?;
@@ -134,7 +136,7 @@ impl Guard {
         while let Ok(Some((child, status))) = wait(WaitOptions::NOHANG) {
             self.inherited.retain(|&other| other != child);
             if child == self.supervisor {
-                exit = Exit::from_wait(status);
+                exit = exit_of(status);
             }
         }
         exit
@@ -151,7 +153,7 @@ impl Guard {
 
     fn tell(&mut self, signal: Signal, sender: Sender) {
         // This fails only if the supervisor is dead, and then SIGCHLD follows.
-        let _ = self.link.write([signal.0, sender.0].map(i32::to_ne_bytes).as_flattened());
+        let _ = self.link.write([signal.number(), sender.0].map(i32::to_ne_bytes).as_flattened());
     }
 
     /// Stops as the shell expects. The supervisor stays awake, to notice if the guard is killed.

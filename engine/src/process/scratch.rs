@@ -1,18 +1,16 @@
 //! The run's temporary directory.
 
 use std::fs::{self, DirBuilder};
-use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
 /// Its name is chosen before the split, so that whichever process survives can remove it.
-#[derive(Clone)]
 pub(crate) struct Scratch(PathBuf);
 
 impl Scratch {
     pub(crate) fn choose() -> Self {
-        let name = format!("muster-{:016x}", RandomState::new().hash_one(()));
+        let name = format!("muster-{:016x}", fastrand::u64(..));
         let parent = path::absolute(env::temp_dir()).unwrap_or_else(|_| "/tmp".into());
         Self(parent.join(name))
     }

@@ -1,131 +1,63 @@
-//! Signals by name, and the few calls that send them or set their disposition.
+//! The few calls that send signals, block them or set their disposition.
 
-use std::str::FromStr;
-use std::{fmt, mem, ptr};
+use std::{mem, ptr};
 
-use rustix::process::Pid;
-use signal_hook::low_level::signal_name;
+use muster_core::types::Signal;
+use rustix::process::{Pid, kill_process, kill_process_group};
 
-/// A Linux signal. It parses from `SIGTERM`, `TERM` or `term`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(try_from = "i32")]
-pub struct Signal(pub(crate) i32);
-
-impl Signal {
-    /// The terminal went away.
-    pub const HUP: Self = Self(libc::SIGHUP);
-    /// Ctrl-C.
-    pub const INT: Self = Self(libc::SIGINT);
-    /// Ctrl-\.
-    pub const QUIT: Self = Self(libc::SIGQUIT);
-    /// A request to end.
-    pub const TERM: Self = Self(libc::SIGTERM);
-    /// The first signal whose meaning is the program's own.
-    pub const USR1: Self = Self(libc::SIGUSR1);
-    /// The second signal whose meaning is the program's own.
-    pub const USR2: Self = Self(libc::SIGUSR2);
-    /// The process gave up.
-    pub const ABRT: Self = Self(libc::SIGABRT);
-    /// The end, without notice.
-    pub const KILL: Self = Self(libc::SIGKILL);
-
-    pub(crate) const CHLD: Self = Self(libc::SIGCHLD);
-    pub(crate) const CONT: Self = Self(libc::SIGCONT);
-    pub(crate) const PIPE: Self = Self(libc::SIGPIPE);
-    pub(crate) const STOP: Self = Self(libc::SIGSTOP);
-    pub(crate) const SYS: Self = Self(libc::SIGSYS);
-    pub(crate) const TSTP: Self = Self(libc::SIGTSTP);
-    pub(crate) const TTIN: Self = Self(libc::SIGTTIN);
-    pub(crate) const TTOU: Self = Self(libc::SIGTTOU);
-    pub(crate) const XFSZ: Self = Self(libc::SIGXFSZ);
-
-    /// The signals that muster passes on to its workers.
-    pub const PASSED_ON: [Self; 6] =
-        [Self::TERM, Self::INT, Self::HUP, Self::QUIT, Self::USR1, Self::USR2];
-
-    /// The status that a shell reports for a process killed by this signal.
-    pub fn status(self) -> u8 {
-        128 | self.0 as u8
-    }
-
-    /// The signal that a shell's status stands for, if it stands for one.
-    pub(crate) fn from_status(status: u8) -> Option<Self> {
-        Self::try_from(i32::from(status) - 128).ok()
-    }
-
-    /// Its bit in the masks that `/proc` shows.
-    pub(crate) fn bit(self) -> u64 {
-        1 << (self.0 - 1)
-    }
-
+/// What the system can do with a signal.
+pub(crate) trait SignalExt: Copy {
     /// Sends it to one process. One that is gone, or not ours to signal, is passed over.
-    pub(crate) fn send(self, process: Pid) {
-        // SAFETY: `kill` touches no memory.
-        unsafe { libc::kill(process.as_raw_pid(), self.0) };
-    }
-
+    fn send(self, process: Pid);
     /// Sends it to every process of a group.
-    pub(crate) fn send_to_group(self, group: Pid) {
-        // To `kill`, group 1 means every process there is.
-        if !group.is_init() {
-            // SAFETY: `killpg` touches no memory.
-            unsafe { libc::killpg(group.as_raw_pid(), self.0) };
-        }
+    fn send_to_group(self, group: Pid);
+    fn is_ignored(self) -> bool;
+    fn ignore(self);
+    /// Restores the default action. Safe to call between `fork` and `exec`.
+    fn reset(self);
+    /// Its bit in the masks that `/proc` shows.
+    fn bit(self) -> u64;
+}
+
+impl SignalExt for Signal {
+    fn send(self, process: Pid) {
+        let _ = named(self).map(|signal| kill_process(process, signal));
     }
 
-    pub(crate) fn is_ignored(self) -> bool {
+    fn send_to_group(self, group: Pid) {
+        // To `kill`, group 1 means every process there is.
+        let _ = named(self)
+            .filter(|_| !group.is_init())
+            .map(|signal| kill_process_group(group, signal));
+    }
+
+    fn is_ignored(self) -> bool {
         // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only reads.
         unsafe {
             let mut action: libc::sigaction = mem::zeroed();
-            libc::sigaction(self.0, ptr::null(), &mut action);
+            libc::sigaction(self.number(), ptr::null(), &mut action);
             action.sa_sigaction == libc::SIG_IGN
         }
     }
 
-    pub(crate) fn ignore(self) {
+    fn ignore(self) {
         // SAFETY: no handler is installed, so no code of ours runs in signal context.
-        unsafe { libc::signal(self.0, libc::SIG_IGN) };
+        unsafe { libc::signal(self.number(), libc::SIG_IGN) };
     }
 
-    /// Restores the default action. Safe to call between `fork` and `exec`.
-    pub(crate) fn reset(self) {
+    fn reset(self) {
         // SAFETY: no handler is installed, so no code of ours runs in signal context.
-        unsafe { libc::signal(self.0, libc::SIG_DFL) };
+        unsafe { libc::signal(self.number(), libc::SIG_DFL) };
+    }
+
+    fn bit(self) -> u64 {
+        1 << (self.number() - 1)
     }
 }
 
-impl fmt::Display for Signal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match signal_name(self.0) {
-            Some(name) => f.write_str(name),
-            None => write!(f, "signal {}", self.0),
-        }
-    }
-}
-
-/// A word that names no signal.
-#[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not a signal; write a name such as SIGTERM")]
-pub struct UnknownSignal(String);
-
-impl FromStr for Signal {
-    type Err = UnknownSignal;
-
-    fn from_str(word: &str) -> Result<Self, Self::Err> {
-        let upper = word.trim().to_ascii_uppercase();
-        let name = format!("SIG{}", upper.strip_prefix("SIG").unwrap_or(&upper));
-        let number = (1..libc::SIGRTMIN()).find(|&number| signal_name(number) == Some(&name));
-        number.map(Self).ok_or_else(|| UnknownSignal(word.to_owned()))
-    }
-}
-
-impl TryFrom<i32> for Signal {
-    type Error = UnknownSignal;
-
-    fn try_from(number: i32) -> Result<Self, Self::Error> {
-        let is_signal = (1..=libc::SIGRTMAX()).contains(&number);
-        is_signal.then_some(Self(number)).ok_or_else(|| UnknownSignal(number.to_string()))
-    }
+/// muster sends only signals that have names.
+fn named(signal: Signal) -> Option<rustix::process::Signal> {
+    rustix::process::Signal::from_named_raw(signal.number())
 }
 
 /// A set of signals, to block and then wait for.
@@ -138,7 +70,7 @@ impl SignalSet {
             let mut set = mem::zeroed();
             libc::sigemptyset(&mut set);
             for signal in signals {
-                libc::sigaddset(&mut set, signal.0);
+                libc::sigaddset(&mut set, signal.number());
             }
             Self(set)
         }
@@ -174,31 +106,6 @@ impl Sender {
             Self::TERMINAL
         } else {
             Self(unsafe { info.si_pid() })
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn names_parse_as_people_type_them() {
-        for word in ["SIGUSR1", "USR1", "usr1", " sigusr1"] {
-            assert_eq!(word.parse::<Signal>().unwrap(), Signal::USR1);
-        }
-        assert!("SIGNOPE".parse::<Signal>().is_err());
-        assert!("".parse::<Signal>().is_err());
-    }
-
-    proptest! {
-        #[test]
-        fn a_word_is_refused_or_is_the_signals_own_name(word in "(?i)(sig){0,2}(term|usr[123]|é|9)?") {
-            if let Ok(signal) = word.parse::<Signal>() {
-                prop_assert!(signal.to_string().ends_with(&word.to_uppercase()));
-            }
         }
     }
 }

@@ -10,14 +10,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use muster_core::types::STATUS_ABORTED;
 use rustix::fs::{Access, access};
 use rustix::process::{Pid, getpid, set_parent_process_death_signal, setpgid, setsid};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::guard::{IGNORED_BY_SUPERVISOR, relayed_signals};
 use super::signal::SignalSet;
-use super::{Process, Signal, open_files};
-use crate::fork::ForkError;
+use super::{Process, Signal, SignalExt, open_files};
 
 /// Where programs are looked for when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -43,15 +43,13 @@ pub(crate) enum SpawnError {
     Exec(PathBuf, io::Error),
     #[error("cannot create a process: {0}; check the limits on processes, memory and open files")]
     Resources(io::Error),
-    #[error("cannot fork it: {0}")]
-    Fork(#[from] ForkError),
 }
 
 impl SpawnError {
     /// The exit status that stands for it, as in a shell.
     pub(crate) fn status(&self) -> u8 {
         match self {
-            Self::Empty | Self::NoDirectory(_) | Self::Resources(_) | Self::Fork(_) => 125,
+            Self::Empty | Self::NoDirectory(_) | Self::Resources(_) => STATUS_ABORTED,
             Self::NotExecutable(_) | Self::NoInterpreter(_) | Self::Exec(..) => 126,
             Self::NotInPath(_) | Self::Missing(_) | Self::MissingInterpreter(_) => 127,
         }

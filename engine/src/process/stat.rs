@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Pid;
 
-use super::Signal;
+use super::{Signal, SignalExt};
 
 const SHELLS: [&str; 9] = ["ash", "bash", "busybox", "csh", "dash", "ksh", "sh", "tcsh", "zsh"];
 
@@ -18,6 +18,8 @@ pub(crate) struct Stat {
     pub(crate) group: Option<Pid>,
     /// Whether every thread has exited, and only the status is left.
     pub(crate) is_zombie: bool,
+    /// Whether it is running or reading a disk, and not waiting for anything else.
+    pub(crate) is_busy: bool,
     /// With the id, this tells a process from a later one that reuses the id.
     pub(super) start_time: u64,
     /// Bit N - 1 stands for signal N.
@@ -43,6 +45,7 @@ impl Stat {
             group: parse_pid(field(5)),
             session: parse_pid(field(6)),
             is_zombie: matches!(field(3), "Z" | "X") && integer(20) <= 1,
+            is_busy: matches!(field(3), "R" | "D"),
             start_time: integer(22),
             ignored: integer(33),
             caught: integer(34),

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stderr, stdin, stdout};
 use rustix::process::{Pid, getppid};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
-use super::Signal;
+use super::{Signal, SignalExt};
 
 /// The terminal that muster was started from.
 pub(crate) struct Terminal {

@@ -10,8 +10,8 @@ use std::fs;
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
 
-use super::Signal;
 use super::stat::{Stat, parse_pid};
+use super::{Signal, SignalExt};
 
 /// Whether this process has any child but the `spared`, living or not yet reaped.
 pub(crate) fn has_children_but(spared: &[Pid]) -> bool {

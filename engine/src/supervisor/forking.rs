@@ -2,13 +2,15 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Options, Outcome, Supervisor, Worker};
-use crate::fork::{ForkServer, Template};
-use crate::process::inbox::Inbox;
+use super::{Options, Supervisor};
+use crate::observe::Outcome;
+use crate::process::receiver::SignalReceiver;
 use crate::process::scratch::Scratch;
+use crate::workers::Worker;
+use crate::workers::fork::{ForkServer, Template};
 
 /// A program that has started muster, as `muster.spawn` does, and stands in for the guard.
 #[derive(Debug)]
@@ -26,8 +28,9 @@ impl Supervisor {
     /// Call it from the main thread, before any other thread exists.
     pub fn under(caller: Caller) -> io::Result<Self> {
         let started = Instant::now();
-        let mut supervisor = Self::new(started, Inbox::under(caller.lifeline)?, Scratch::choose())?;
-        supervisor.fork_server = caller.fork_server.map(ForkServer::of_caller).map(Rc::new);
+        let mut supervisor =
+            Self::new(started, SignalReceiver::under(caller.lifeline)?, Scratch::choose())?;
+        supervisor.fork_server = caller.fork_server.map(ForkServer::of_caller).map(Arc::new);
         Ok(supervisor)
     }
 
@@ -49,12 +52,11 @@ impl Supervisor {
     ) -> io::Result<Option<Outcome>> {
         let (server, process, _inherited) =
             ForkServer::prepare(template, modules, self.scratch.path())?;
-        self.fork_server = Some(Rc::new(server));
+        self.fork_server = Some(Arc::new(server));
         // Only a fork in muster's session can be lent the terminal.
         let step = Worker { stays_in_session: true, ..Worker::new(0, 0, process) };
-        let outcome = self.step(step, options);
-        let mut failures = outcome.attempts.iter().filter_map(|attempt| attempt.failure.as_ref());
-        if failures.any(|failure| !failure.has_started) {
+        let outcome = self.run_step(step, options);
+        if outcome.result.failed_worker().is_some_and(|failure| !failure.has_started) {
             self.fork_server = None;
             return Ok(None);
         }

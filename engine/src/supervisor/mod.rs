@@ -1,52 +1,52 @@
-//! Running the workers of one node: nothing is lost, and nothing is left behind.
+//! Running the workers of one node: no output is lost, and no process is left behind.
 //!
 //! ```no_run
 //! use muster_engine::process::Process;
-//! use muster_engine::supervisor::{Options, Supervisor, Worker};
+//! use muster_engine::supervisor::{Options, Supervisor};
+//! use muster_engine::workers::Worker;
 //!
 //! fn main() -> std::io::Result<std::process::ExitCode> {
 //!     let mut supervisor = Supervisor::split()?;
 //!     let process = Process { argv: vec!["hostname".into()], ..Process::default() };
-//!     let outcome = supervisor.run(&Options::default(), |_attempt| {
+//!     let outcome = supervisor.run(&Options::default(), |_round| {
 //!         Ok((0..8).map(|rank| Worker::new(rank, rank, process.clone())).collect())
 //!     });
 //!     outcome.announce();
-//!     Ok(outcome.status.into())
+//!     Ok(outcome.result.status.into())
 //! }
 //! ```
+//!
+//! Each method of [`Supervisor`] tells the agent what its caller wants, and then turns the one loop
+//! of `event_loop` until that has come about.
 
-mod account;
-mod crew;
-mod evidence;
+mod event_loop;
 mod forking;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod job;
-mod outcome;
-mod peers;
-mod pipes;
-mod stacks;
-mod stopping;
-mod summary;
-mod transcript;
+mod node;
+mod serving;
 mod wait;
-mod watchdog;
 
 use std::io;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::fork::ForkServer;
-use crate::output::{Logs, Metric, Router, Stream, Voice};
-pub use crate::policy::{Deadline, Ending, Fate, Policy, Scheduler};
-use crate::process::inbox::{Inbox, Message};
-use crate::process::scratch::Scratch;
-use crate::process::{Process, Signal};
+use muster_core::agent::Input;
+use muster_core::collective::Reach;
+use muster_core::protocol::{Assignment, RendezvousConfig};
+use muster_core::types::{Cause, Ending, Paragraph, Policy, Round, RoundResult, Scheduler};
+
 pub use forking::Caller;
-use job::{Job, Purpose};
-pub use outcome::{Attempt, Failure, Outcome, WorkerOutcome};
-use peers::Peers;
+
+use crate::control::{ControlSocket, SOCKET_VARIABLE};
+use crate::net::Link;
+use crate::observe::{self, Outcome};
+use crate::output::{LogWriter, Logs, Metric, Router};
+use crate::process::Process;
+use crate::process::receiver::SignalReceiver;
+use crate::process::scratch::Scratch;
+use crate::workers::fork::ForkServer;
+use crate::workers::{GroupSettings, Worker, WorkerGroup};
+use node::Node;
 
 /// How long a run waits for its output to be written before it returns.
 const BRIEF_FLUSH: Duration = Duration::from_millis(100);
@@ -54,50 +54,6 @@ const BRIEF_FLUSH: Duration = Duration::from_millis(100);
 /// muster was told to stop. After a success it waits as long as it takes.
 const STALL_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const STALL_AFTER_STOP: Duration = Duration::from_secs(1);
-
-/// One process of the job.
-#[derive(Clone, Debug)]
-pub struct Worker {
-    /// Its number in the job. Only rank 0's progress bars are drawn.
-    pub rank: u32,
-    /// Its number on this node.
-    pub local_rank: u32,
-    /// What to start.
-    pub process: Process,
-    /// What to call its device in the summary, such as `GPU 3`.
-    pub device: Option<String>,
-    /// The CPUs that it may run on. If empty, any that muster may.
-    pub cpus: Vec<usize>,
-    /// What goes before each of its lines: `[RANK] ` at first. Empty for no tag.
-    pub tag: String,
-    /// Which of its streams reach the console: both at first.
-    pub shown: Vec<Stream>,
-    /// A JSON file in which it may describe its own failure.
-    pub error_file: Option<PathBuf>,
-    /// The signal that makes it print its stacks when the job hangs. Without one, the Pythons
-    /// among its processes get SIGABRT, which does that under `PYTHONFAULTHANDLER=1`.
-    pub stack_signal: Option<Signal>,
-    /// Whether it goes without a session of its own.
-    stays_in_session: bool,
-}
-
-impl Worker {
-    /// A worker whose lines are all shown, tagged with its rank.
-    pub fn new(rank: u32, local_rank: u32, process: Process) -> Self {
-        Self {
-            rank,
-            local_rank,
-            process,
-            device: None,
-            cpus: Vec::new(),
-            tag: format!("[{rank}] "),
-            shown: Stream::BOTH.into(),
-            error_file: None,
-            stack_signal: None,
-            stays_in_session: false,
-        }
-    }
-}
 
 /// How to supervise a job.
 ///
@@ -114,110 +70,80 @@ pub struct Options {
     /// What to collect from the output.
     pub metrics: Vec<Metric>,
     /// Whether the job has workers that another muster supervises.
-    pub has_other_members: bool,
+    pub has_other_nodes: bool,
 }
 
 /// The process that starts and watches all others. Dropping it writes out the remaining output.
 ///
-/// It reaps every child of this process, so nothing else may have one while it runs a job.
+/// It reaps every child of this process, so nothing else may have one while it runs workers.
 pub struct Supervisor {
-    started: Instant,
-    inbox: Inbox,
+    /// The start of the agent's clock, and its date.
+    started: (Instant, SystemTime),
+    signals: SignalReceiver,
     router: Router,
     scratch: Scratch,
-    fork_server: Option<Rc<ForkServer>>,
-    /// `None` without a roll call.
-    peers: Option<Peers>,
-    /// Messages that arrived between jobs.
-    unread: Vec<Message>,
+    fork_server: Option<Arc<ForkServer>>,
+    scheduler: Scheduler,
+    redact: fn(&str) -> String,
+    /// This node's part in the job, which is a job of one until [`Self::join`].
+    node: Node,
     /// How long a reader may stall at the end. `None` is for ever.
     stall_limit: Option<Duration>,
-    /// When [`Policy::timeout`] runs out.
-    deadline: Option<Instant>,
-    /// The signal or timeout that ended the latest step or run.
-    final_ending: Option<Ending>,
-    scheduler: Scheduler,
-    /// Takes the secrets out of a text.
-    redact: Box<dyn Fn(&str) -> String>,
+    /// Whether a stop signal has come since the job ended.
+    is_told_to_exit: bool,
 }
 
 impl Supervisor {
     /// Splits this process into a guard and a supervisor, and returns only in the supervisor.
     /// The guard exits with the supervisor's status.
     ///
-    /// Call it from the main thread, before any other thread exists.
+    /// It is an error if this process has a second thread.
     pub fn split() -> io::Result<Self> {
-        let started = Instant::now();
-        let scratch = Scratch::choose();
-        Self::new(started, Inbox::split(&scratch)?, scratch)
+        let (started, scratch) = (Instant::now(), Scratch::choose());
+        Self::new(started, SignalReceiver::split(&scratch)?, scratch)
     }
 
-    fn new(started: Instant, inbox: Inbox, scratch: Scratch) -> io::Result<Self> {
-        let router = Router::new()?;
-        let stall_limit = Some(STALL_AFTER_FAILURE);
+    fn new(started: Instant, signals: SignalReceiver, scratch: Scratch) -> io::Result<Self> {
         Ok(Self {
-            started,
-            inbox,
-            router,
+            started: (started, SystemTime::now() - started.elapsed()),
+            signals,
+            router: Router::new()?,
             scratch,
             fork_server: None,
-            peers: None,
-            unread: Vec::new(),
-            stall_limit,
-            deadline: None,
-            final_ending: None,
             scheduler: Scheduler::default(),
-            redact: Box::new(str::to_owned),
+            redact: str::to_owned,
+            node: Node::alone(Policy::default()),
+            stall_limit: Some(STALL_AFTER_FAILURE),
+            is_told_to_exit: false,
         })
     }
 
-    /// Runs one set-up step, with all its output on stderr. It is neither restarted nor taken for
-    /// hung. The job should go on only after [`Ending::Succeeded`].
-    pub fn set_up(&mut self, process: Process, options: &Options) -> Outcome {
-        self.step(Worker::new(0, 0, process), options)
+    /// The time on the agent's clock, which started with muster.
+    pub fn clock(&self) -> Duration {
+        self.started.0.elapsed()
     }
 
-    fn step(&mut self, step: Worker, options: &Options) -> Outcome {
-        let policy = Policy { max_restarts: 0, hang_timeout: None, ..options.policy.clone() };
-        let options = Options { host: options.host.clone(), policy, ..Options::default() };
-        let step = Worker { tag: String::new(), ..step };
-        let mut outcome = self.supervise(Purpose::SetUp, &options, &mut |_| Ok(vec![step.clone()]));
-        if let (Ending::Stopped(signal), 0) = (outcome.ending, outcome.status) {
-            // However politely the step left, the job has not run.
-            outcome.status = signal.status();
-        }
-        outcome
-    }
-
-    /// Runs the job to its end. `workers` is asked for each attempt's workers, by the attempt's
-    /// number, once all processes of the attempt before are gone.
-    pub fn run(
-        &mut self,
-        options: &Options,
-        mut workers: impl FnMut(u32) -> Result<Vec<Worker>, String>,
-    ) -> Outcome {
-        self.supervise(Purpose::Work, options, &mut workers)
-    }
-
-    /// Takes account of what the platform does to the job. A [`Deadline::After`] counts from now.
-    #[doc(hidden)]
-    pub fn set_scheduler(&mut self, mut scheduler: Scheduler) {
-        if let Deadline::After(left) = &mut scheduler.deadline {
-            *left = left.saturating_add(self.started.elapsed());
-        }
+    /// Takes account of what the platform does to the job, from the next call on.
+    pub fn set_scheduler(&mut self, scheduler: Scheduler) {
         self.scheduler = scheduler;
+    }
+
+    /// Has `redact` take the secrets out of the lines that are quoted from a worker, and out of all
+    /// that the other nodes are told. It is called only on the thread that calls this supervisor.
+    pub fn set_redactor(&mut self, redact: fn(&str) -> String) {
+        self.redact = redact;
     }
 
     /// What a `tracing` subscriber should write through. One that wrote to stderr itself could
     /// block the supervisor, or tear a worker's line.
-    pub fn voice(&self) -> Voice {
-        self.router.voice()
+    pub fn log_writer(&self) -> LogWriter {
+        self.router.log_writer()
     }
 
-    /// Holds back stop signals for the next step or run to act on, so that the caller gets an
-    /// [`Outcome`]. Until this or the first step, they simply kill muster, whatever it is stuck in.
+    /// Holds back stop signals for the agent to act on, so that the caller gets an [`Outcome`].
+    /// Until this or the first step, they simply kill muster, whatever it is stuck in.
     pub fn hold_signals(&mut self) -> io::Result<()> {
-        self.inbox.listen()
+        self.signals.listen()
     }
 
     /// Makes a private directory that is removed when muster ends, even by SIGKILL.
@@ -226,71 +152,199 @@ impl Supervisor {
         self.scratch.make()
     }
 
-    fn supervise(
+    /// Waits for the other nodes, and says meanwhile who is missing. From then on, all nodes start,
+    /// stop and restart together.
+    pub fn join(
         &mut self,
-        purpose: Purpose,
+        config: RendezvousConfig,
         options: &Options,
-        workers: &mut dyn FnMut(u32) -> Result<Vec<Worker>, String>,
+    ) -> Result<Assignment, Box<Outcome>> {
+        self.prepare(&options.policy);
+        if self.node.agent.leaving().is_none() {
+            match Link::open(config) {
+                Ok(link) => {
+                    self.node = Node::among_others(link, options.policy.clone(), self.scheduler)
+                }
+                Err(error) => self.abort(format!("cannot wait for the other nodes: {error}")),
+            }
+        }
+        self.run_until(None, |node| node.is_finished() || node.assignment().is_some());
+        self.node.assignment().cloned().ok_or_else(|| self.finish().into())
+    }
+
+    /// Runs one set-up step, with all its output on stderr. It is neither restarted nor taken for
+    /// hung. The job should go on only after [`Ending::Succeeded`].
+    pub fn set_up(&mut self, process: Process, options: &Options) -> Outcome {
+        self.run_step(Worker::new(0, 0, process), options)
+    }
+
+    /// Runs the job to its end. `plan` is asked for each round's workers, once all processes of the
+    /// round before are gone. It may block: the loop goes on meanwhile, as in [`Self::serve_while`].
+    pub fn run(
+        &mut self,
+        options: &Options,
+        mut plan: impl FnMut(Round) -> Result<Vec<Worker>, Paragraph>,
     ) -> Outcome {
-        let outcome = Job::new(self, purpose, options, workers).run();
-        self.prepare_to_exit(&outcome, options);
+        self.prepare(&options.policy);
+        self.router.collect(&options.metrics);
+        self.tell(Input::Begin);
+        loop {
+            self.run_until(None, |node| node.is_finished() || node.plan_request.is_some());
+            let Some(round) = self.node.plan_request.take() else { return self.finish() };
+            let give_up = |cause: &Cause| {
+                observe::announce_blocked(cause);
+                cause.status()
+            };
+            match self.serve_meanwhile(give_up, || plan(round)) {
+                Ok(workers) => self.accept_plan(round, workers, options),
+                Err(refusal) => self.abort(refusal),
+            }
+        }
+    }
+
+    /// Ends the job for every node, after [`Self::join`] and in place of [`Self::run`]. Gives the
+    /// job's outcome, unless `cause` is all there is to say.
+    pub fn leave(&mut self, cause: Cause) -> Option<Outcome> {
+        if !self.node.has_peers || self.node.is_reported {
+            return None;
+        }
+        let cause = match cause {
+            Cause::Aborted(reason) => Cause::aborted((self.redact)(&reason.to_string())),
+            cause => cause,
+        };
+        self.tell(Input::Leave(cause.clone()));
+        let outcome = self.finish();
+        let is_own = matches!(cause, Cause::Aborted(_)) && outcome.result.cause() == Some(&cause);
+        (!is_own).then_some(outcome)
+    }
+
+    /// Readies the agent for a call that may start processes.
+    fn prepare(&mut self, policy: &Policy) {
+        // A job of one has nothing to lose but a wish to stop, and its coordinator needs the policy.
+        let is_unused = !self.node.has_peers && self.node.agent.leaving().is_none();
+        if is_unused || self.node.is_reported {
+            self.node = Node::alone(policy.clone());
+        }
+        self.node.agent.configure(policy.clone(), self.scheduler);
+        if let Err(error) = self.hold_signals() {
+            self.abort(format!("cannot handle signals: {error}"));
+        }
+        self.serve_without_waiting();
+    }
+
+    fn run_step(&mut self, step: Worker, options: &Options) -> Outcome {
+        self.prepare(&options.policy);
+        if self.node.agent.leaving().is_none() && !self.node.is_finished() {
+            let settings = self.group_settings(options, true);
+            match WorkerGroup::new(vec![Worker { tag: String::new(), ..step }], settings) {
+                Ok(group) => {
+                    self.node.workers = Some(group);
+                    self.tell(Input::StartStep);
+                }
+                Err(error) => self.abort(format!("cannot start a set-up step: {error}")),
+            }
+        }
+        self.run_until(None, |node| node.is_finished() || node.step.is_some());
+        let Some(step) = self.node.step.take() else { return self.outcome_of_job() };
+        let outcome = Outcome::of_step(*step, self.started.1);
+        self.prepare_to_exit(&outcome);
+        outcome
+    }
+
+    fn accept_plan(&mut self, round: Round, mut workers: Vec<Worker>, options: &Options) {
+        let (count, settings) = (workers.len(), self.group_settings(options, false));
+        let reach = match self.node.assignment() {
+            Some(Assignment { own, world }) if own.index == 0 => {
+                Reach::Root { world_size: world.world_size }
+            }
+            Some(_) => Reach::Link,
+            None if options.has_other_nodes => Reach::CutOff,
+            None => Reach::Root { world_size: count as u32 },
+        };
+        let opened = ControlSocket::open(round, reach, workers.iter().map(|it| it.rank)).and_then(
+            |control| {
+                for worker in &mut workers {
+                    worker.process.set.push((SOCKET_VARIABLE.into(), control.address().into()));
+                }
+                Ok((control, WorkerGroup::new(workers, settings)?))
+            },
+        );
+        match opened {
+            Ok((control, group)) => {
+                (self.node.control, self.node.workers) = (Some(control), Some(group));
+                self.tell(Input::Planned { workers: count });
+            }
+            Err(error) => self.abort(format!("cannot open a socket for the workers: {error}")),
+        }
+    }
+
+    fn group_settings(&self, options: &Options, is_step: bool) -> GroupSettings {
+        let round = self.node.agent.round();
+        GroupSettings {
+            round,
+            host: options.host.clone(),
+            is_step,
+            may_restart: round.0 < options.policy.max_restarts,
+            reads_output: options.logs.is_some()
+                || !options.metrics.is_empty()
+                || options.policy.hang_timeout.is_some(),
+            logs: options.logs.clone().filter(|_| !is_step),
+            fork_server: self.fork_server.clone(),
+            redact: self.redact,
+        }
+    }
+
+    fn abort(&mut self, reason: impl ToString) {
+        self.tell(Input::Leave(Cause::aborted((self.redact)(&reason.to_string()))));
+    }
+
+    /// Waits for the job's last result, and hands it to the caller.
+    fn finish(&mut self) -> Outcome {
+        let outcome = self.outcome_of_job();
+        self.node.is_reported = true;
+        outcome
+    }
+
+    fn outcome_of_job(&mut self) -> Outcome {
+        self.run_until(None, Node::is_finished);
+        (self.node.workers, self.node.control) = (None, None);
+        let unknown = || RoundResult::of(None, Cause::aborted("the job has no result"));
+        let result = self.node.agent.result().cloned().unwrap_or_else(unknown);
+        let outcome = self.node.history.outcome(result, self.router.collect(&[]), self.started.1);
+        self.prepare_to_exit(&outcome);
         outcome
     }
 
     /// Settles how long the output may take, should this outcome be the last.
-    fn prepare_to_exit(&mut self, outcome: &Outcome, options: &Options) {
-        self.deadline = options.policy.timeout.and_then(|limit| self.started.checked_add(limit));
-        self.final_ending =
-            Some(outcome.ending).filter(|it| matches!(it, Ending::Stopped(_) | Ending::TimedOut));
-        self.stall_limit = match outcome.ending {
-            Ending::Succeeded if outcome.purpose == Purpose::Work => None,
+    fn prepare_to_exit(&mut self, outcome: &Outcome) {
+        self.stall_limit = match outcome.result.ending() {
+            Ending::Succeeded if !outcome.is_step => None,
             Ending::Stopped(_) | Ending::TimedOut => Some(STALL_AFTER_STOP),
             _ => Some(STALL_AFTER_FAILURE),
         };
-        self.flush_until(Instant::now() + BRIEF_FLUSH);
-    }
-
-    /// Waits for the output to be written, until `deadline` at most. Returns what is left.
-    fn flush_until(&mut self, deadline: Instant) -> usize {
-        loop {
-            self.router.on_wake();
-            let backlog = self.router.backlog();
-            if backlog == 0 || Instant::now() >= deadline {
-                return backlog;
-            }
-            let fds = self.inbox.fds().chain([self.router.waker()]);
-            if wait::readable(fds, Some(deadline)).is_err() {
-                return backlog;
-            }
-            self.unread.extend(self.inbox.read(Instant::now()));
-        }
-    }
-
-    fn is_told_to_leave(&self) -> bool {
-        let stop_signals = Policy::default().stop_signals;
-        self.unread.iter().any(|message| message.stop_signal(&stop_signals).is_some())
+        self.flush_for(BRIEF_FLUSH);
     }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.fork_server = None;
+        (self.node.workers, self.fork_server) = (None, None);
         self.scratch.remove();
         let (mut backlog, mut moved) = (usize::MAX, Instant::now());
         while backlog > 0 {
-            let left = self.flush_until(Instant::now() + STALL_AFTER_STOP / 4);
+            let left = self.flush_for(STALL_AFTER_STOP / 4);
             if left < backlog {
                 moved = Instant::now();
             }
             backlog = left;
-            if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if matches!(self.node.agent.leaving(), Some(Cause::TimedOut | Cause::Stopped(_))) {
                 self.stall_limit = Some(STALL_AFTER_STOP);
             }
             let is_stalled = self.stall_limit.is_some_and(|limit| moved.elapsed() >= limit);
-            if backlog > 0 && (is_stalled || self.is_told_to_leave()) {
+            if backlog > 0 && (is_stalled || self.is_told_to_exit) {
                 let kib = backlog.div_ceil(1024);
                 tracing::warn!("leaving {kib} KiB of output that nothing has read");
-                self.flush_until(Instant::now() + BRIEF_FLUSH);
+                self.flush_for(BRIEF_FLUSH);
                 return;
             }
         }

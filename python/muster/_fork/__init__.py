@@ -1,5 +1,5 @@
 """The fork server.
 
 The binary embeds this directory and runs it under another name, so it imports nothing from the
-rest of the package. Its other half is `runtime/src/fork/`.
+rest of the package. Its other half is `engine/src/workers/fork/`.
 """

@@ -1,0 +1,435 @@
+//! One node's part in the job: the rounds, as the coordinator orders them, and each round's workers.
+//!
+//! The [`Agent`] decides nothing that concerns other nodes. It reports what happens here, and starts,
+//! stops and restarts when it is told to, also in a job of one. While workers exist, a `Lifecycle`
+//! follows them from their start until their last process is gone.
+
+mod io;
+mod lifecycle;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Duration;
+
+pub use io::{Command, Input, Output, Remaining, Summary, WorkerEvent};
+pub use lifecycle::DUPLICATE_WINDOW;
+
+use crate::event::Event;
+use crate::protocol::{AgentMessage, Assignment, CoordinatorMessage, Envelope, LinkEvent};
+use crate::types::{
+    Attempt, Blame, Cause, Ending, FailedWorker, Policy, Round, RoundResult, Scheduler, Signal,
+    WorkerOutcome,
+};
+use lifecycle::Lifecycle;
+
+/// How long the other nodes may take before the operator is told that this one waits for them.
+const SLOW_PEERS_NOTICE: Duration = Duration::from_secs(5);
+/// How long a node that leaves before the first round waits for the coordinator's answer.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// Waiting for the assignment, or running set-up steps, until [`Input::Begin`].
+    SettingUp,
+    /// The next round is planned at this time.
+    BackingOff(Duration),
+    /// [`Output::Plan`] is out.
+    Planning,
+    /// `Planned` is sent, for this many workers.
+    AwaitingStart(usize),
+    Working,
+    /// `Done` is sent.
+    AwaitingResult,
+    Finished,
+}
+
+/// One node's state machine. Its clock starts when muster does, since `--timeout` counts from then.
+pub struct Agent {
+    policy: Policy,
+    scheduler: Scheduler,
+    has_peers: bool,
+    state: State,
+    /// When the operator is told that this node waits for the others.
+    notice_at: Option<Duration>,
+    assignment: Option<Assignment>,
+    round: Round,
+    /// The workers of the round or of a set-up step, while any process of theirs exists.
+    workers: Option<Lifecycle>,
+    /// This node's own account of its latest attempt, until the job's result replaces it.
+    attempt: Option<Attempt>,
+    /// Why this node wants the job to end.
+    leaving: Option<Cause>,
+    /// When it stops waiting for the coordinator to agree.
+    leave_at: Option<Duration>,
+    is_connected: bool,
+    /// The job's last result, which may come while there are still workers here.
+    result: Option<RoundResult>,
+    has_stop_signal: bool,
+    is_suspended: bool,
+    /// When a worker last wrote, or `None` while output is blocked.
+    quiet_since: Option<Duration>,
+    /// What the coordinator was last told of that in this round.
+    is_reported_quiet: bool,
+    outputs: VecDeque<Output>,
+}
+
+impl Agent {
+    /// An agent that has yet to get its assignment.
+    pub fn new(policy: Policy, has_peers: bool) -> Self {
+        Self {
+            policy,
+            scheduler: Scheduler::default(),
+            has_peers,
+            state: State::SettingUp,
+            notice_at: None,
+            assignment: None,
+            round: Round::default(),
+            workers: None,
+            attempt: None,
+            leaving: None,
+            leave_at: None,
+            is_connected: true,
+            result: None,
+            has_stop_signal: false,
+            is_suspended: false,
+            quiet_since: Some(Duration::ZERO),
+            is_reported_quiet: false,
+            outputs: VecDeque::new(),
+        }
+    }
+
+    /// Replaces the rules, which are known in full only once the platform is.
+    pub fn configure(&mut self, policy: Policy, scheduler: Scheduler) {
+        (self.policy, self.scheduler) = (policy, scheduler);
+    }
+
+    /// This node's place in the job, once the rendezvous is complete.
+    pub fn assignment(&self) -> Option<&Assignment> {
+        self.assignment.as_ref()
+    }
+
+    /// The round that this node is in.
+    pub fn round(&self) -> Round {
+        self.round
+    }
+
+    /// Why this node has asked for the job to end, if it has. It goes on noting signals and the
+    /// timeout after the job is over.
+    pub fn leaving(&self) -> Option<&Cause> {
+        self.leaving.as_ref()
+    }
+
+    /// The job's last result, once no process is left here.
+    pub fn result(&self) -> Option<&RoundResult> {
+        self.result.as_ref().filter(|_| self.state == State::Finished)
+    }
+
+    /// Takes in one thing that has happened. Give it all that are known before [`Input::Tick`], so
+    /// that workers which died together count as having failed together.
+    pub fn handle(&mut self, now: Duration, input: Input) {
+        match input {
+            Input::Tick => self.handle_timeout(now),
+            Input::Link(event) => self.on_link_event(now, event),
+            Input::StartStep if self.state == State::SettingUp => self.start_workers(now, 1),
+            Input::Begin if self.state == State::SettingUp => self.state = State::BackingOff(now),
+            Input::Planned { workers } if self.state == State::Planning => {
+                self.send(AgentMessage::Planned);
+                self.wait_for_others(now, State::AwaitingStart(workers));
+            }
+            Input::StartStep | Input::Begin | Input::Planned { .. } => {}
+            Input::Worker(event) => self.workers.iter_mut().for_each(|it| it.handle(now, event)),
+            Input::Concluded { summary, workers, failure } => {
+                self.on_concluded(now, &summary, workers, failure)
+            }
+            Input::Output => self.quiet_since = self.quiet_since.and(Some(now)),
+            Input::OutputBlocked(true) => self.quiet_since = None,
+            Input::OutputBlocked(false) => self.quiet_since = self.quiet_since.or(Some(now)),
+            Input::Signal { signal, is_typed } => self.on_signal(now, signal, is_typed),
+            Input::Suspended => self.set_suspended(now, true),
+            Input::Resumed => self.set_suspended(now, false),
+            Input::Leave(cause) => {
+                self.workers.iter_mut().for_each(|it| it.abandon(now, cause.ending()));
+                self.leave(now, cause);
+            }
+            Input::GuardDied => {
+                self.disconnect();
+                self.handle(now, Input::Leave(Cause::Stopped(Signal::KILL)));
+            }
+        }
+        self.follow_workers(now);
+    }
+
+    /// The next thing for the driver to do. Call it until there is none.
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    /// When [`Input::Tick`] is due if nothing else happens.
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        let backoff = match self.state {
+            State::BackingOff(until) if !self.is_suspended => Some(until),
+            _ => None,
+        };
+        let workers = self.workers.as_ref().and_then(Lifecycle::poll_timeout);
+        let timeout = self.policy.timeout.filter(|_| self.leaving.is_none());
+        let silence = self.hang_deadline().filter(|_| !self.is_reported_quiet);
+        [backoff, workers, timeout, silence, self.notice_at, self.leave_at]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn handle_timeout(&mut self, now: Duration) {
+        if let Some(limit) =
+            self.policy.timeout.filter(|&limit| now >= limit && self.leaving.is_none())
+        {
+            self.set_suspended(now, false);
+            self.workers.iter_mut().for_each(|workers| workers.time_out(now, limit));
+            self.leave(now, Cause::TimedOut);
+        }
+        self.workers.iter_mut().for_each(|workers| workers.advance(now));
+        if self.leave_at.take_if(|at| now >= *at).is_some() {
+            self.disconnect();
+        }
+        if self.notice_at.take_if(|at| now >= *at).is_some() {
+            let is_done = self.state == State::AwaitingResult;
+            self.emit(if is_done { Event::OthersNotDone } else { Event::OthersNotReady });
+        }
+        if matches!(self.state, State::BackingOff(until) if now >= until && !self.is_suspended) {
+            self.state = State::Planning;
+            self.emit(Event::Planning { round: self.round });
+            self.outputs.push_back(Output::Plan(self.round));
+        }
+        self.report_silence(now);
+    }
+
+    fn on_link_event(&mut self, now: Duration, event: LinkEvent) {
+        match event {
+            LinkEvent::Assigned(assignment) => {
+                let Assignment { own, world } = &assignment;
+                let (node_rank, first_rank, world_size) =
+                    (own.node_rank, own.ranks.start, world.world_size);
+                if self.has_peers {
+                    let workers = own.ranks.end - first_rank;
+                    self.emit(Event::Assigned { node_rank, first_rank, workers, world_size });
+                }
+                self.assignment = Some(assignment);
+            }
+            LinkEvent::Message(envelope) if self.is_connected && self.result.is_none() => {
+                self.on_message(now, envelope);
+            }
+            LinkEvent::Event(event) => self.emit(event),
+            LinkEvent::Message(_) | LinkEvent::Payload { .. } => {}
+        }
+    }
+
+    fn on_message(
+        &mut self,
+        now: Duration,
+        Envelope { round, message }: Envelope<CoordinatorMessage>,
+    ) {
+        match (message, self.state) {
+            // It comes before `Done` only if the job cannot go on, as when the coordinator is lost.
+            (CoordinatorMessage::Result(result), _) if result.is_last() => {
+                self.halt(now, result.blame.clone());
+                self.result = Some(*result);
+            }
+            _ if round != self.round => {}
+            (CoordinatorMessage::Start, State::AwaitingStart(workers)) => {
+                (self.state, self.notice_at) = (State::Working, None);
+                (self.quiet_since, self.is_reported_quiet) =
+                    (self.quiet_since.and(Some(now)), false);
+                self.emit(Event::RoundStarted { round, workers });
+                self.start_workers(now, workers);
+            }
+            (CoordinatorMessage::Stop(reason), _) => self.halt(now, reason),
+            (CoordinatorMessage::Result(result), State::AwaitingResult) => {
+                self.restart(now, *result)
+            }
+            _ => {}
+        }
+    }
+
+    fn start_workers(&mut self, now: Duration, count: usize) {
+        let has_peers = self.has_peers && self.state == State::Working;
+        self.workers = Some(Lifecycle::new(now, count, &self.policy, self.scheduler, has_peers));
+        self.outputs.push_back(Output::Command(Command::Start));
+    }
+
+    fn halt(&mut self, now: Duration, reason: Option<Blame>) {
+        if self.workers.is_some() {
+            self.set_suspended(now, false);
+        }
+        self.workers.iter_mut().for_each(|workers| workers.halt(now, reason.clone()));
+    }
+
+    fn restart(&mut self, now: Duration, result: RoundResult) {
+        let delay = result.restart_after.unwrap_or_default();
+        self.end_attempt(result);
+        self.round = self.round.next();
+        // If this node is leaving, the coordinator is about to hear that, and end the job.
+        if self.leaving.is_none() {
+            (self.state, self.notice_at) = (State::BackingOff(now.saturating_add(delay)), None);
+            self.emit(Event::Restarting {
+                round: self.round,
+                max_restarts: self.policy.max_restarts,
+                delay,
+            });
+        }
+    }
+
+    fn on_signal(&mut self, now: Duration, signal: Signal, is_typed: bool) {
+        if !self.policy.stop_signals.contains(&signal) {
+            return self.workers.iter_mut().for_each(|workers| workers.forward(now, signal));
+        }
+        let is_repeat = mem::replace(&mut self.has_stop_signal, true);
+        self.set_suspended(now, false);
+        match &mut self.workers {
+            Some(workers) => workers.on_stop_signal(now, signal, is_repeat, is_typed),
+            None if is_repeat && signal.is_interrupt() => self.disconnect(),
+            None => {}
+        }
+        self.leave(now, Cause::Stopped(signal));
+    }
+
+    fn set_suspended(&mut self, now: Duration, is_suspended: bool) {
+        // Also after a SIGSTOP, of which SIGCONT is the only sign.
+        self.quiet_since = self.quiet_since.and(Some(now));
+        self.is_suspended = is_suspended;
+        self.workers.iter_mut().for_each(|workers| workers.set_suspended(now, is_suspended));
+    }
+
+    /// Asks the coordinator to end the job.
+    fn leave(&mut self, now: Duration, cause: Cause) {
+        if self.leaving.is_some() {
+            return;
+        }
+        self.leaving = Some(cause.clone());
+        let status = cause.status();
+        self.send(AgentMessage::Failure { cause, age: Duration::ZERO });
+        match self.state {
+            State::SettingUp => self.leave_at = Some(now + LEAVE_TIMEOUT),
+            State::BackingOff(_) | State::Planning | State::AwaitingStart(_) => {
+                // If this crosses `Start`, the coordinator takes it for an attempt that is over.
+                self.send(AgentMessage::Done { status, has_succeeded: false });
+                self.wait_for_others(now, State::AwaitingResult);
+            }
+            State::Working | State::AwaitingResult | State::Finished => {}
+        }
+    }
+
+    /// Goes on without the coordinator, which then takes this node for lost.
+    fn disconnect(&mut self) {
+        if self.result.is_none() && mem::take(&mut self.is_connected) {
+            self.outputs.push_back(Output::Disconnect);
+        }
+    }
+
+    /// Passes on what the workers' lifecycle has decided, and finishes if the job is over.
+    fn follow_workers(&mut self, now: Duration) {
+        while let Some(output) = self.workers.as_mut().and_then(Lifecycle::poll_output) {
+            match output {
+                lifecycle::Output::Command(command) => {
+                    self.outputs.push_back(Output::Command(command))
+                }
+                lifecycle::Output::Failing if self.state == State::Working => {
+                    self.send(AgentMessage::Failing)
+                }
+                lifecycle::Output::Failing => {}
+                lifecycle::Output::Event(Event::Unkillable) => {
+                    self.emit(Event::Unkillable);
+                    self.leave(now, Cause::aborted("some processes outlasted SIGKILL"));
+                }
+                lifecycle::Output::Event(event) => self.emit(event),
+            }
+        }
+        if self.workers.is_some() || self.state == State::Finished {
+            return;
+        }
+        if !self.is_connected && self.result.is_none() {
+            // A node that walks out cannot know how the others' workers ended.
+            let attempt = self.attempt.as_ref().filter(|_| !self.has_peers);
+            let own_cause = self.leaving.clone().map(|cause| RoundResult::of(None, cause));
+            self.result = attempt.map(|attempt| attempt.result.clone()).or(own_cause);
+        }
+        if let Some(result) = self.result.clone() {
+            self.end_attempt(result);
+            (self.state, self.notice_at, self.leave_at) = (State::Finished, None, None);
+        }
+    }
+
+    fn on_concluded(
+        &mut self,
+        now: Duration,
+        summary: &Summary,
+        workers: Vec<WorkerOutcome>,
+        failure: Option<Box<FailedWorker>>,
+    ) {
+        if self.workers.take().is_none() {
+            return;
+        }
+        let cause = match summary.ending {
+            Ending::Succeeded => None,
+            Ending::Failed => failure.map(Cause::Failed),
+            Ending::Stopped(signal) => Some(Cause::Stopped(signal)),
+            Ending::TimedOut => Some(Cause::TimedOut),
+            Ending::Hung => Some(Cause::Hung),
+            Ending::Aborted => {
+                self.leaving.clone().or(self.result.as_ref().and_then(|it| it.cause().cloned()))
+            }
+        };
+        let result = RoundResult::last(
+            cause.clone().map(|cause| Blame { node: None, cause }),
+            summary.status,
+        );
+        let Summary { began, onset, status, ending, .. } = *summary;
+        let attempt = Attempt { round: self.round, began, duration: now - began, result, workers };
+        if self.state == State::SettingUp {
+            return self.outputs.push_back(Output::StepEnded(attempt.into()));
+        }
+        self.attempt = Some(attempt);
+        if let Some(cause @ Cause::Failed(_)) = cause {
+            self.send(AgentMessage::Failure { cause, age: now - onset.unwrap_or(now) });
+        }
+        self.send(AgentMessage::Done { status, has_succeeded: ending == Ending::Succeeded });
+        self.wait_for_others(now, State::AwaitingResult);
+    }
+
+    fn end_attempt(&mut self, result: RoundResult) {
+        if let Some(attempt) = self.attempt.take() {
+            self.emit(Event::AttemptEnded(Attempt { result, ..attempt }.into()));
+        }
+    }
+
+    /// Often only rank 0 prints, so the coordinator decides whether the job has hung. A node that
+    /// has finished goes on counting, since the job hangs only so long after its last line anywhere.
+    fn hang_deadline(&self) -> Option<Duration> {
+        let is_counting = matches!(self.state, State::Working | State::AwaitingResult)
+            && !self.is_suspended
+            && !self.workers.as_ref().is_some_and(Lifecycle::has_failure);
+        self.quiet_since.filter(|_| is_counting)?.checked_add(self.policy.hang_timeout?)
+    }
+
+    fn report_silence(&mut self, now: Duration) {
+        let is_quiet = self.hang_deadline().is_some_and(|deadline| now >= deadline);
+        if mem::replace(&mut self.is_reported_quiet, is_quiet) != is_quiet {
+            self.send(AgentMessage::Quiet(is_quiet));
+        }
+    }
+
+    fn wait_for_others(&mut self, now: Duration, state: State) {
+        (self.state, self.notice_at) = (state, Some(now + SLOW_PEERS_NOTICE));
+    }
+
+    fn send(&mut self, message: AgentMessage) {
+        if self.is_connected && self.result.is_none() {
+            self.outputs.push_back(Output::Send(Envelope { round: self.round, message }));
+        }
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.outputs.push_back(Output::Event(event));
+    }
+}

@@ -1,0 +1,98 @@
+//! What an endpoint and its driver tell each other.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use crate::event::Event;
+use crate::protocol::{AgentMessage, Envelope, LinkEvent, Session};
+use crate::types::{Host, Line, PeerFault};
+
+/// The driver's number for a connection. None is used twice, and later ones are higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// Something that has happened to an endpoint.
+#[derive(Debug)]
+pub enum Input<'a> {
+    /// Time has passed.
+    Tick,
+    /// This node's agent has a message for the coordinator.
+    Send(Envelope<AgentMessage>),
+    /// The answer to [`Output::Listen`].
+    Listening(Result<(), Line>),
+    /// The answer to [`Output::Resolve`], which may take long.
+    Resolved(Result<Vec<SocketAddr>, Line>),
+    /// The answer to [`Output::Connect`]: the new connection, and the address of this end.
+    Connecting(Result<(ConnectionId, SocketAddr), PeerFault>),
+    /// A connection has come in, from this address.
+    Accepted(ConnectionId, SocketAddr),
+    /// A connection cannot be accepted, because the process may open only this many files.
+    OutOfFiles(u64),
+    /// Bytes have come.
+    Received(ConnectionId, &'a [u8]),
+    /// A connection has ended, or could not be made.
+    Closed(ConnectionId, PeerFault),
+}
+
+/// Something for the driver to do.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Output {
+    /// Listen on this port, on every address.
+    Listen(u16),
+    /// Close the listener.
+    StopListening,
+    /// Look up the addresses of this host and port.
+    Resolve(Host, u16),
+    /// Begin to connect.
+    Connect(SocketAddr),
+    /// The connection has bytes to write.
+    Flush(ConnectionId),
+    /// Write as much of these last bytes as the socket takes, and close it if it is still open.
+    Close(ConnectionId, Bytes),
+    /// Hand this to the rest of the node.
+    Deliver(LinkEvent),
+}
+
+#[derive(Default)]
+pub(super) struct Outputs {
+    queue: VecDeque<Output>,
+    /// Flushes come after all else. So one write carries several messages, and the listener is
+    /// closed before any agent hears that the port is free.
+    unflushed: BTreeSet<ConnectionId>,
+}
+
+impl Outputs {
+    pub(super) fn pop(&mut self) -> Option<Output> {
+        self.queue.pop_front().or_else(|| self.unflushed.pop_first().map(Output::Flush))
+    }
+
+    pub(super) fn push(&mut self, output: Output) {
+        self.queue.push_back(output);
+    }
+
+    pub(super) fn deliver(&mut self, event: LinkEvent) {
+        self.push(Output::Deliver(event));
+    }
+
+    pub(super) fn event(&mut self, event: Event) {
+        self.deliver(LinkEvent::Event(event));
+    }
+
+    pub(super) fn flush(&mut self, connection: ConnectionId) {
+        self.unflushed.insert(connection);
+    }
+
+    pub(super) fn close(&mut self, connection: ConnectionId, session: Session) {
+        self.unflushed.remove(&connection);
+        self.push(Output::Close(connection, session.into_last_bytes()));
+    }
+
+    /// Closes the connection that `input` brings, if any, since nothing wants it now.
+    pub(super) fn discard_call(&mut self, input: &Input<'_>) {
+        if let Input::Accepted(connection, _) | Input::Connecting(Ok((connection, _))) = *input {
+            self.push(Output::Close(connection, Bytes::new()));
+        }
+    }
+}

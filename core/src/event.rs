@@ -1,0 +1,68 @@
+//! What happens in a job, as typed values. The text log, the JSON log and the report are all
+//! readers of this one stream, and nothing in the core turns an event into a sentence.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::types::{Absence, Attempt, Blame, Exit, NodeName, PeerFault, Round, Signal};
+
+/// Something that happened in the job, as one node saw it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields' names and types say what they are")]
+pub enum Event {
+    /// This node listens on the coordinator's port, since it may be node 0.
+    Listening { port: u16 },
+    /// This node has reached the coordinator.
+    Connected { is_encrypted: bool },
+    /// The rendezvous is taking a while.
+    Waiting(Absence),
+    /// Something that is not of this job has connected to the coordinator.
+    StrangerIgnored { address: IpAddr, fault: PeerFault },
+    /// The coordinator has admitted a node.
+    NodeJoined { node: NodeName, missing: u32 },
+    /// The coordinator has asked a silent node whether it is alive.
+    NodeProbed { node: NodeName },
+    /// A node has dropped out of the rendezvous, and is missing again.
+    NodeLeft { node: NodeName, fault: PeerFault },
+    /// The coordinator has given up on a node of the running job.
+    NodeLost { node: NodeName, fault: PeerFault },
+    /// The rendezvous is complete.
+    Assigned { node_rank: u32, first_rank: u32, workers: u32, world_size: u32 },
+
+    /// This node is about to plan a round.
+    Planning { round: Round },
+    /// Other nodes are taking their time to get ready.
+    OthersNotReady,
+    /// Every node is ready, and this one starts its workers.
+    RoundStarted { round: Round, workers: usize },
+    /// Workers are numbered from 0 on each node.
+    WorkerExited { worker: usize, exit: Exit },
+    /// Other nodes' workers are taking their time to finish.
+    OthersNotDone,
+    /// The round's result has come. It says whether another follows.
+    AttemptEnded(Box<Attempt>),
+    /// `round` is the one that starts after `delay`.
+    Restarting { round: Round, max_restarts: u32, delay: Duration },
+
+    /// muster has received a stop signal.
+    Signalled(Signal),
+    /// A signal goes to the workers, or does not because they have had it from somebody else.
+    SignalPassedOn { signal: Signal, was_needed: bool },
+    /// The workers are stopped because the job's time has run out.
+    TimedOut { limit: Duration },
+    /// The workers are stopped because no node has written anything.
+    Hung { limit: Duration },
+    /// The workers are stopped because of another node. `None` is for a failed worker, since which
+    /// one failed first is not known yet.
+    StoppedByOthers(Option<Blame>),
+    /// The workers are taking their time to stop.
+    StillStopping { grace_left: Duration },
+    /// The workers are killed because their time to stop is over.
+    GraceOver { grace: Duration },
+    /// The workers are killed because the operator has insisted.
+    InterruptedAgain,
+    /// The workers have left processes behind, which are asked to stop.
+    StoppingOrphans,
+    /// Some processes have outlasted SIGKILL, as one that is stuck in a driver does.
+    Unkillable,
+}

@@ -1,0 +1,51 @@
+//! What came of one start of a node's workers.
+
+use std::time::Duration;
+
+use super::{Exit, Round, RoundResult};
+
+/// One start of this node's workers, until all their processes were gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attempt {
+    /// The round that it belongs to.
+    pub round: Round,
+    /// When it began, on the agent's clock.
+    pub began: Duration,
+    /// How long it lasted.
+    pub duration: Duration,
+    /// How the round ended for the whole job.
+    pub result: RoundResult,
+    /// This node's workers, up to the first that could not be started.
+    pub workers: Vec<WorkerOutcome>,
+}
+
+/// What came of one worker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WorkerOutcome {
+    /// Its number in the job.
+    pub rank: u32,
+    /// Its number on this node.
+    pub local_rank: u32,
+    /// Its device.
+    pub device: Option<String>,
+    /// How it ended.
+    pub end: WorkerExit,
+    /// After a hang, the innermost frames of its main thread, if it printed them.
+    pub stack: Vec<String>,
+}
+
+/// How one worker ended, and whether that was its own doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WorkerExit {
+    /// `None` if it outlasted SIGKILL.
+    pub exit: Option<Exit>,
+    /// Whether it was still running when the workers began to be stopped.
+    pub stopped: bool,
+}
+
+impl WorkerExit {
+    /// Whether it ended badly of its own accord.
+    pub fn failed(&self) -> bool {
+        !self.stopped && self.exit.is_some_and(|exit| exit.status() != 0)
+    }
+}

@@ -1,0 +1,170 @@
+//! How a round ends, and why.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Absence, Exit, Line, NodeName, Paragraph, PeerFault, STATUS_ABORTED, STATUS_TIMED_OUT, Signal,
+};
+
+/// The kind of end that an attempt, or the job, came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Every worker exited 0 of its own accord.
+    Succeeded,
+    /// A worker failed, or could not be started.
+    Failed,
+    /// muster received this signal.
+    Stopped(Signal),
+    /// The limit for the whole job ran out.
+    TimedOut,
+    /// No worker wrote anything for too long.
+    Hung,
+    /// muster refused or could not go on, or a node was missing or lost.
+    Aborted,
+}
+
+/// The job's account of a round, the same on every node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoundResult {
+    /// The root cause; `None` after a success.
+    pub blame: Option<Blame>,
+    /// What every node exits with, unless another round follows.
+    pub status: u8,
+    /// If another round follows, how long every node waits before it.
+    pub restart_after: Option<Duration>,
+    /// Why no round follows, although a restart was left.
+    pub restart_blocker: Option<RestartBlocker>,
+    /// A node that was lost with its workers, if neither of the other fields names it.
+    pub also_lost: Option<Blame>,
+}
+
+/// What rules out a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RestartBlocker {
+    /// The round's status is one that is never retried.
+    Status,
+    /// Something else has happened since the failure, such as a stop signal.
+    Cause(Blame),
+}
+
+impl RoundResult {
+    /// The last result of a job.
+    pub fn last(blame: Option<Blame>, status: u8) -> Self {
+        Self { blame, status, restart_after: None, restart_blocker: None, also_lost: None }
+    }
+
+    /// The end of a job that has no workers to give a status.
+    pub fn of(node: Option<NodeName>, cause: Cause) -> Self {
+        let status = cause.status();
+        Self::last(Some(Blame { node, cause }), status)
+    }
+
+    /// Whether the job ends with it.
+    pub fn is_last(&self) -> bool {
+        self.restart_after.is_none()
+    }
+
+    /// The root cause, without its place.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.blame.as_ref().map(|blame| &blame.cause)
+    }
+
+    /// The kind of end that it is.
+    pub fn ending(&self) -> Ending {
+        self.cause().map_or(Ending::Succeeded, Cause::ending)
+    }
+
+    /// The worker that is to blame, if one is.
+    pub fn failed_worker(&self) -> Option<&FailedWorker> {
+        if let Some(Cause::Failed(worker)) = self.cause() { Some(worker) } else { None }
+    }
+}
+
+/// A cause, and where it arose.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blame {
+    /// `None` for the job as a whole, and in a job of one node.
+    pub node: Option<NodeName>,
+    /// What happened.
+    pub cause: Cause,
+}
+
+/// Why a round, or the job, did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// A worker failed.
+    Failed(Box<FailedWorker>),
+    /// muster received this signal.
+    Stopped(Signal),
+    /// The job's time ran out.
+    TimedOut,
+    /// No worker on any node wrote anything for too long.
+    Hung,
+    /// The node is dead, frozen or cut off.
+    Lost(PeerFault),
+    /// The rendezvous ran out of time.
+    Absent(Box<Absence>),
+    /// muster refused, or could not go on.
+    Aborted(Paragraph),
+}
+
+impl Cause {
+    /// muster cannot go on, for this reason.
+    pub fn aborted(reason: impl fmt::Display) -> Self {
+        Self::Aborted(Paragraph::new(&reason.to_string()))
+    }
+
+    /// The kind of end that it makes.
+    pub fn ending(&self) -> Ending {
+        match self {
+            Self::Failed(_) => Ending::Failed,
+            Self::Stopped(signal) => Ending::Stopped(*signal),
+            Self::TimedOut => Ending::TimedOut,
+            Self::Hung => Ending::Hung,
+            Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) => Ending::Aborted,
+        }
+    }
+
+    /// The exit status that it makes. After a signal, that of the workers counts, if there are any.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Failed(worker) => worker.exit.status().max(1),
+            Self::Stopped(signal) => signal.status(),
+            Self::TimedOut | Self::Hung => STATUS_TIMED_OUT,
+            Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) => STATUS_ABORTED,
+        }
+    }
+
+    /// Whether starting the workers again could cure it.
+    pub fn allows_restart(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Hung)
+    }
+}
+
+/// The worker that failed first on its node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedWorker {
+    /// Its node's name.
+    pub host: Line,
+    /// Its number in the job.
+    pub rank: u32,
+    /// Its number on its node.
+    pub local_rank: u32,
+    /// Its device.
+    pub device: Option<Line>,
+    /// How it ended.
+    pub exit: Exit,
+    /// Whether it ran at all. If not, `message` says why.
+    pub has_started: bool,
+    /// Whether the kernel's out-of-memory killer ended it.
+    pub is_out_of_memory: bool,
+    /// Its exception, if it printed or recorded one.
+    pub message: Option<Line>,
+    /// Its traceback, or else its last lines.
+    pub lines: Paragraph,
+}

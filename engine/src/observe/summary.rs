@@ -1,0 +1,213 @@
+//! How an attempt or a job ended, in words.
+
+use std::time::Duration;
+
+use muster_core::types::{
+    Attempt, Blame, Cause, Ending, Exit, FailedWorker, Line, Signal, WorkerOutcome, printable,
+};
+
+use super::{NEWS, Outcome};
+use crate::output::Series;
+
+const SPARKLINE_WIDTH: usize = 32;
+const OUT_OF_MEMORY: &str = "out of memory: the kernel's OOM killer ended it. This is the host's \
+    memory, not the GPU's; use fewer data loader workers or a higher memory limit";
+
+impl Outcome {
+    /// Logs the first failure, what became of the other workers, and the metrics. After a plain
+    /// success there is nothing to say.
+    pub fn announce(&self) {
+        self.announce_with(true);
+    }
+
+    /// Likewise, but without the failed worker's exception and lines, which the caller will show.
+    pub fn announce_briefly(&self) {
+        self.announce_with(false);
+    }
+
+    /// Why the job did not succeed, most telling words first, so that the text bears cutting.
+    pub fn cause(&self) -> Option<String> {
+        let Some(failure) = self.result.failed_worker() else {
+            return (self.result.status != 0).then(|| self.headline());
+        };
+        let headline = self.headline();
+        let lines = reason_of(failure).into_iter().chain([&*headline]);
+        Some(lines.chain(failure.lines.iter().map(Line::as_str)).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn announce_with(&self, quotes_worker: bool) {
+        if self.result.blame.is_some() {
+            let last = self
+                .attempts
+                .last()
+                .filter(|last| !self.is_step && last.result.blame == self.result.blame);
+            let account =
+                last.map_or_else(|| self.headline(), |last| describe_attempt(last, quotes_worker));
+            tracing::error!(target: NEWS, event = "job_ended", "{account}");
+        }
+        if self.attempts.len() > 1 {
+            let verb = if self.result.blame.is_none() { "succeeded" } else { "ended" };
+            tracing::info!(target: NEWS, event = "attempts", "the job {verb} after {} attempts", self.attempts.len());
+        }
+        if let Some(width) = self.metrics.iter().map(|series| series.name.chars().count()).max() {
+            let rows: Vec<_> = self.metrics.iter().map(|series| of_series(series, width)).collect();
+            tracing::info!(target: NEWS, event = "metrics", "metrics\n{}", rows.join("\n"));
+        }
+    }
+
+    fn headline(&self) -> String {
+        match (self.result.failed_worker(), &self.result.blame) {
+            (Some(step), _) if self.is_step => {
+                format!("a set-up step on {} {}", step.host, what_happened(step))
+            }
+            (_, Some(blame)) => describe_blame(blame),
+            (_, None) => describe_ending(Ending::Succeeded),
+        }
+    }
+}
+
+/// A clause, which further lines may follow.
+pub fn describe_blame(Blame { node, cause }: &Blame) -> String {
+    match (node, cause) {
+        (_, Cause::Failed(worker)) => describe_failure(worker),
+        (_, Cause::Absent(absence)) => format!("--join-timeout ran out: {absence}"),
+        (Some(node), Cause::Lost(fault)) => format!("{node} was lost: {fault}"),
+        (Some(node), Cause::Aborted(reason)) => format!("{node} could not go on: {reason}"),
+        (None, Cause::Aborted(reason)) => reason.to_string(),
+        (Some(node), _) => format!("{} on {node}", describe_ending(cause.ending())),
+        (None, _) => describe_ending(cause.ending()),
+    }
+}
+
+/// Such as `rank 3 on birch exited with status 1`.
+pub fn describe_failure(worker: &FailedWorker) -> String {
+    let device = worker.device.as_ref().map(|device| format!(" ({device})")).unwrap_or_default();
+    format!("rank {} on {}{device} {}", worker.rank, worker.host, what_happened(worker))
+}
+
+fn what_happened(worker: &FailedWorker) -> String {
+    if worker.has_started { worker.exit.to_string() } else { "could not start".to_owned() }
+}
+
+fn reason_of(worker: &FailedWorker) -> Option<&str> {
+    if worker.is_out_of_memory {
+        Some(OUT_OF_MEMORY)
+    } else {
+        worker.message.as_ref().map(Line::as_str)
+    }
+}
+
+/// An attempt that did not succeed.
+pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String {
+    let (after, failure) = (describe_duration(attempt.duration), attempt.result.failed_worker());
+    let mut lines = Vec::new();
+    match failure {
+        Some(failure) => {
+            let after = if failure.has_started { format!(" after {after}") } else { String::new() };
+            lines.push(format!("{}{after}", describe_failure(failure)));
+            let reason = reason_of(failure).filter(|_| quotes_worker || failure.is_out_of_memory);
+            lines.extend(reason.map(|reason| format!("cause: {reason}")));
+            lines.extend(
+                failure.lines.iter().filter(|_| quotes_worker).map(|line| format!("| {line}")),
+            );
+        }
+        None => {
+            let blame = attempt.result.blame.as_ref();
+            lines.extend(blame.map(|blame| format!("after {after}, {}", describe_blame(blame))));
+        }
+    }
+    let stuck = attempt.workers.iter().filter(|worker| !worker.stack.is_empty());
+    for (stack, ranks) in group(stuck, |worker| &worker.stack) {
+        lines.push(format!("{}, innermost call first:", of_ranks(&ranks)));
+        lines.extend(stack.iter().map(|frame| format!("| {frame}")));
+    }
+    let culprit = failure.map(|failure| failure.rank);
+    let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != culprit);
+    lines.extend(of_workers("also failed", others().filter(|worker| worker.end.failed())));
+    lines.extend(of_workers("stopped by muster", others().filter(|worker| worker.end.stopped)));
+    lines.join("\n")
+}
+
+/// One line for all these workers, with those that ended alike together.
+fn of_workers<'a>(label: &str, workers: impl Iterator<Item = &'a WorkerOutcome>) -> Option<String> {
+    let how = |exit| match exit {
+        Some(Exit::Code(code)) => format!("status {code}"),
+        Some(Exit::Signal(signal)) => signal.to_string(),
+        None => "still alive".to_owned(),
+    };
+    let groups = group(workers, |worker| worker.end.exit).into_iter();
+    let groups: Vec<_> =
+        groups.map(|(exit, ranks)| format!("{} ({})", of_ranks(&ranks), how(exit))).collect();
+    (!groups.is_empty()).then(|| format!("{label}: {}", groups.join("; ")))
+}
+
+/// The ranks that share each key, in the order of their first.
+fn group<'a, K: PartialEq>(
+    workers: impl Iterator<Item = &'a WorkerOutcome>,
+    key: impl Fn(&'a WorkerOutcome) -> K,
+) -> Vec<(K, Vec<u32>)> {
+    let mut groups: Vec<(K, Vec<u32>)> = Vec::new();
+    for worker in workers {
+        match groups.iter_mut().find(|(shared, _)| *shared == key(worker)) {
+            Some((_, ranks)) => ranks.push(worker.rank),
+            None => groups.push((key(worker), vec![worker.rank])),
+        }
+    }
+    groups
+}
+
+/// Such as `ranks 0-2, 5`.
+fn of_ranks(ranks: &[u32]) -> String {
+    let runs = ranks.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+}
+
+/// A clause that says how the job ended, without saying where.
+pub fn describe_ending(ending: Ending) -> String {
+    match ending {
+        Ending::Succeeded => "the job succeeded".to_owned(),
+        Ending::Failed => "the job failed".to_owned(),
+        Ending::Stopped(Signal::KILL) => "muster was killed, and the job with it".to_owned(),
+        Ending::Stopped(signal) => format!("the job was stopped by {signal}"),
+        Ending::TimedOut => "the job timed out: it reached its --timeout".to_owned(),
+        Ending::Hung => "the job hung: no worker wrote anything within --hang-timeout".to_owned(),
+        Ending::Aborted => "muster could not go on".to_owned(),
+    }
+}
+
+fn of_series(series: &Series, width: usize) -> String {
+    let Series { name, count, .. } = series;
+    let Some(last) = &series.last else { return format!("{name:width$}  no line matched") };
+    let last = printable(last.as_bytes());
+    match series.range.filter(|_| *count > 1) {
+        Some((low, high)) => {
+            let sparkline = series.sparkline(SPARKLINE_WIDTH);
+            format!("{name:width$}  {last}  {sparkline}  {count} values, {low:?} to {high:?}")
+        }
+        None => format!("{name:width$}  {last}"),
+    }
+}
+
+pub(super) fn describe_duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{}s", (duration.as_secs_f64() * 10.0).round() / 10.0),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_listed_in_runs() {
+        assert_eq!(of_ranks(&[4]), "rank 4");
+        assert_eq!(of_ranks(&[0, 1, 2, 5, 7, 8]), "ranks 0-2, 5, 7-8");
+    }
+}

@@ -1,0 +1,146 @@
+//! The one loop between the agent and the system. It decides nothing.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use muster_core::agent::Input;
+use muster_core::types::{Cause, Policy};
+
+use super::node::Node;
+use super::{Supervisor, wait};
+use crate::control::ControlSocket;
+use crate::net::Link;
+use crate::process::receiver::Received;
+use crate::workers::WorkerGroup;
+
+impl Supervisor {
+    pub(super) fn tell(&mut self, input: Input) {
+        self.node.agent.handle(self.clock(), input);
+    }
+
+    /// Turns the loop until `is_done`, or until `deadline`.
+    pub(super) fn run_until(&mut self, deadline: Option<Instant>, is_done: impl Fn(&Node) -> bool) {
+        self.dispatch();
+        while !is_done(&self.node) && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            self.turn(deadline, None);
+        }
+    }
+
+    /// Turns the loop until the output is written, for `limit` at most. Gives how much is left.
+    pub(super) fn flush_for(&mut self, limit: Duration) -> usize {
+        let deadline = Instant::now() + limit;
+        loop {
+            self.router.on_wake();
+            let backlog = self.router.backlog();
+            if backlog == 0 || Instant::now() >= deadline {
+                return backlog;
+            }
+            self.turn(Some(deadline), None);
+        }
+    }
+
+    pub(super) fn serve_without_waiting(&mut self) {
+        self.read_signals();
+        self.dispatch();
+    }
+
+    /// Sleeps until something happens, `deadline` passes or `other` can be read, and then does all
+    /// that follows from it. Says whether `other` can be read.
+    pub(super) fn turn(
+        &mut self,
+        deadline: Option<Instant>,
+        other: Option<BorrowedFd<'_>>,
+    ) -> bool {
+        let is_other_ready = self.wait(deadline, other).unwrap_or_else(|error| {
+            self.tell(Input::Leave(Cause::aborted(format!(
+                "cannot wait for the workers: {error}"
+            ))));
+            self.read_signals();
+            true
+        });
+        self.dispatch();
+        is_other_ready
+    }
+
+    fn dispatch(&mut self) {
+        while self.node.dispatch(self.clock(), &mut self.router) {}
+    }
+
+    fn wait(
+        &mut self,
+        deadline: Option<Instant>,
+        other: Option<BorrowedFd<'_>>,
+    ) -> io::Result<bool> {
+        let is_ending = self.node.workers.as_ref().is_some_and(WorkerGroup::is_ending);
+        let is_blocked = self.router.check_queues(is_ending);
+        self.tell(Input::OutputBlocked(is_blocked));
+
+        let Node { agent, link, workers, control, .. } = &mut self.node;
+        let deadlines = [
+            deadline,
+            agent.poll_timeout().and_then(|time| self.started.0.checked_add(time)),
+            workers.as_ref().and_then(|workers| workers.deadline(Instant::now())),
+            self.router.deadline(),
+        ];
+        let mut sources = wait::Sources::default();
+        sources.add(Source::Other, other);
+        sources.add(Source::Output, [self.router.waker()]);
+        sources.add(Source::Signals, self.signals.fds());
+        sources.add(Source::Control, control.as_ref().map(ControlSocket::fd));
+        sources.add(Source::Link, link.as_ref().and_then(Link::fd));
+        sources.add(
+            Source::Workers,
+            workers.as_mut().map(|it| it.watch(&self.router)).into_iter().flatten(),
+        );
+        let ready = sources.wait(deadlines.into_iter().flatten().min())?;
+
+        let now = Instant::now();
+        workers.iter_mut().for_each(|workers| workers.serve(&mut self.router, now));
+        self.router.tick(now);
+        if ready.contains(&Source::Output) {
+            self.router.on_wake();
+        }
+        if ready.contains(&Source::Control) {
+            control.iter_mut().for_each(ControlSocket::serve);
+        }
+        if ready.contains(&Source::Signals) {
+            self.read_signals();
+        }
+        Ok(ready.contains(&Source::Other))
+    }
+
+    fn read_signals(&mut self) {
+        for received in self.signals.read(Instant::now()) {
+            let input = match received {
+                Received::Signal { signal, is_typed } => {
+                    let is_stop = Policy::default().stop_signals.contains(&signal);
+                    self.is_told_to_exit |= is_stop && self.node.is_finished();
+                    Input::Signal { signal, is_typed }
+                }
+                Received::Suspended => Input::Suspended,
+                Received::Resumed => Input::Resumed,
+                Received::GuardDied => {
+                    self.is_told_to_exit = true;
+                    Input::GuardDied
+                }
+                Received::Child => {
+                    self.node.workers.iter_mut().for_each(|workers| workers.reap(&mut self.router));
+                    continue;
+                }
+            };
+            self.tell(input);
+        }
+    }
+}
+
+/// What a descriptor that the loop waits on belongs to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Other,
+    Output,
+    Signals,
+    Control,
+    Link,
+    Workers,
+}

@@ -1,0 +1,128 @@
+//! This node's part in one job: its agent, and all that the agent drives.
+
+use muster_core::agent::{Agent, Input, Output, WorkerEvent};
+use muster_core::protocol::{AgentMessage, Assignment, Envelope, LinkEvent};
+use muster_core::types::{Attempt, Policy, Round, Scheduler};
+use std::time::Duration;
+
+use crate::control::ControlSocket;
+use crate::net::Link;
+use crate::observe::{self, History};
+use crate::output::Router;
+use crate::workers::WorkerGroup;
+
+pub(super) struct Node {
+    pub(super) agent: Agent,
+    pub(super) has_peers: bool,
+    /// `None` once the agent has given it up.
+    pub(super) link: Option<Link>,
+    /// The workers of a round or of a set-up step, from their plan until their end.
+    pub(super) workers: Option<WorkerGroup>,
+    /// That of the latest round. It outlasts this node's workers, since other nodes' may.
+    pub(super) control: Option<ControlSocket>,
+    pub(super) history: History,
+    /// What the agent has for the supervisor's caller.
+    pub(super) plan_request: Option<Round>,
+    pub(super) step: Option<Box<Attempt>>,
+    /// Whether the caller has been given the job's outcome.
+    pub(super) is_reported: bool,
+}
+
+impl Node {
+    pub(super) fn alone(policy: Policy) -> Self {
+        Self::new(Agent::new(policy.clone(), false), false, Link::alone(policy))
+    }
+
+    pub(super) fn among_others(link: Link, policy: Policy, scheduler: Scheduler) -> Self {
+        let mut agent = Agent::new(policy.clone(), true);
+        agent.configure(policy, scheduler);
+        Self::new(agent, true, link)
+    }
+
+    fn new(agent: Agent, has_peers: bool, link: Link) -> Self {
+        Self {
+            agent,
+            has_peers,
+            link: Some(link),
+            workers: None,
+            control: None,
+            history: History::default(),
+            plan_request: None,
+            step: None,
+            is_reported: false,
+        }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.agent.result().is_some()
+    }
+
+    /// This node's place among several.
+    pub(super) fn assignment(&self) -> Option<&Assignment> {
+        self.agent.assignment().filter(|_| self.has_peers)
+    }
+
+    /// Gives the agent all that is new, and carries out what it decides. Says whether it decided
+    /// anything, in which case there may be more.
+    pub(super) fn dispatch(&mut self, now: Duration, router: &mut Router) -> bool {
+        self.read_workers(now);
+        for event in self.link.as_mut().map(Link::receive).unwrap_or_default() {
+            match (event, &mut self.control) {
+                (LinkEvent::Payload { round, from, bytes }, Some(control)) => {
+                    control.on_payload(round, from, &bytes)
+                }
+                (event, _) => self.agent.handle(now, Input::Link(event)),
+            }
+        }
+        // Before the agent's messages, so that `Done` never overtakes a worker's last call.
+        self.flush_collectives();
+        self.agent.handle(now, Input::Tick);
+        let mut has_decided = false;
+        while let Some(output) = self.agent.poll_output() {
+            self.perform(output, router);
+            has_decided = true;
+        }
+        has_decided
+    }
+
+    fn read_workers(&mut self, now: Duration) {
+        for input in self.workers.as_mut().map(WorkerGroup::take_inputs).unwrap_or_default() {
+            match (&input, &self.workers, &mut self.control) {
+                (
+                    &Input::Worker(WorkerEvent::Exited(worker, exit)),
+                    Some(workers),
+                    Some(control),
+                ) => {
+                    control.on_exit(workers.rank_of(worker), exit);
+                }
+                (Input::Concluded { .. }, ..) => self.workers = None,
+                _ => {}
+            }
+            self.agent.handle(now, input);
+        }
+    }
+
+    fn flush_collectives(&mut self) {
+        let Some(control) = &mut self.control else { return };
+        for payload in control.flush() {
+            let envelope =
+                Envelope { round: control.round(), message: AgentMessage::Payload(payload.into()) };
+            self.link.iter_mut().for_each(|link| link.send(envelope.clone()));
+        }
+    }
+
+    fn perform(&mut self, output: Output, router: &mut Router) {
+        match (output, &mut self.link, &mut self.workers) {
+            (Output::Send(envelope), Some(link), _) => link.send(envelope),
+            (Output::Disconnect, ..) => self.link = None,
+            (Output::Plan(round), ..) => self.plan_request = Some(round),
+            (Output::Command(command), _, Some(workers)) => workers.perform(command, router),
+            (Output::StepEnded(step), ..) => self.step = Some(step),
+            (Output::Event(event), ..) => {
+                observe::log(&event);
+                self.history.record(event);
+            }
+            (Output::Send(_) | Output::Command(_), ..) => {}
+        }
+    }
+}
