@@ -2,8 +2,8 @@
 
 const MIB: usize = 1 << 20;
 
-pub const MEMBERS: u32 = 65_536;
-pub const WORKERS_PER_NODE: u32 = 1_024;
+pub const MEMBERS: u32 = muster_core::types::MAX_PEERS;
+pub const WORKERS_PER_NODE: u32 = muster_core::types::MAX_WORKERS_PER_NODE;
 /// An input file, or a plugin's answer.
 pub const INPUT_BYTES: usize = 16 * MIB;
 /// The kernel's limit on one argument, or one `NAME=value`, with its closing NUL.

@@ -8,8 +8,8 @@ use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use muster_engine::NEWS;
-use muster_engine::output::Voice;
+use muster_engine::observe::NEWS;
+use muster_engine::output::LogWriter;
 use serde_json::Value;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -24,8 +24,10 @@ use crate::text;
 /// The longest line shown. A plugin's message may be megabytes.
 const LINE_CHARS: usize = 1_000;
 const LINES: usize = 20;
+/// The field that names the kind of event. Only JSON shows it.
+const EVENT: &str = "event";
 
-static VOICE: OnceLock<Voice> = OnceLock::new();
+static WRITER: OnceLock<LogWriter> = OnceLock::new();
 static SECRETS: LazyLock<Mutex<Secrets>> = LazyLock::new(|| Secrets::inherited().into());
 
 #[derive(clap::Args)]
@@ -63,8 +65,8 @@ impl Settings {
 }
 
 /// Sends the log through the supervisor from now on, so that a blocked stderr holds nothing up.
-pub fn speak_through(voice: Voice) {
-    VOICE.get_or_init(|| voice);
+pub fn set_writer(writer: LogWriter) {
+    WRITER.get_or_init(|| writer);
 }
 
 /// Masks the secrets in muster's own arguments, as well as those in its variables.
@@ -73,7 +75,7 @@ pub fn conceal_arguments(arguments: &[String]) {
 }
 
 /// Masks these too, in every message from now on.
-pub fn conceal(more: Secrets) {
+pub fn add_secrets(more: Secrets) {
     secrets().merge(more);
 }
 
@@ -95,8 +97,8 @@ impl io::Write for Stderr {
         if AutoStream::choice(&io::stderr()) == ColorChoice::Never {
             text = anstream::adapter::strip_str(&text).to_string().into();
         }
-        match VOICE.get() {
-            Some(voice) => voice.say(&text),
+        match WRITER.get() {
+            Some(writer) => writer.say(&text),
             None => io::stderr().write_all(text.as_bytes())?,
         }
         Ok(event.len())
@@ -129,14 +131,18 @@ where
 fn masked_fields(event: &Event<'_>) -> Vec<(&'static str, String)> {
     let mut fields = Vec::new();
     event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-        fields.push((field.name(), mask(&format!("{value:?}"))));
+        let text = format!("{value:?}");
+        // An event's kind is a word of muster's own, which `Debug` has put in quotes.
+        let text = if field.name() == EVENT { text.trim_matches('"').into() } else { mask(&text) };
+        fields.push((field.name(), text));
     });
     fields
 }
 
 fn write_text(mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
     let part = |(name, value)| if name == "message" { value } else { format!(" {name}={value}") };
-    let message: String = masked_fields(event).into_iter().map(part).collect();
+    let message: String =
+        masked_fields(event).into_iter().filter(|(name, _)| *name != EVENT).map(part).collect();
     if event.metadata().target() == NEWS {
         return writeln!(out, "muster: {}", message.replace('\n', "\n  "));
     }

@@ -15,7 +15,7 @@ pub struct Refusal {
 
 impl Refusal {
     /// The status with which muster exits when it refuses or fails.
-    pub const EXIT_STATUS: u8 = 125;
+    pub const EXIT_STATUS: u8 = muster_core::types::STATUS_ABORTED;
 
     /// `location` is the variable, file or flag at fault; `cause` is a clause that says what is
     /// wrong and gives the value; `remedy` is a sentence.

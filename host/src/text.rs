@@ -10,6 +10,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use encoding_rs::{Encoding, UTF_8};
+use muster_core::types::steers_terminal;
 
 /// A stray byte `b`, which is 0x80 or more, is held as the character `ESCAPE_BASE + b`.
 const ESCAPE_BASE: u32 = 0x10_FF00;
@@ -68,18 +69,17 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 /// Escapes control characters, bidirectional overrides and stray bytes, so that the text prints
 /// as one line and cannot move a terminal's cursor or change its state.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let needs_escape = |character: char| {
-        character.is_control()
-            || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.chars().any(|character| needs_escape(character) || escaped_byte(character).is_some()) {
+    if !text
+        .chars()
+        .any(|character| steers_terminal(character) || escaped_byte(character).is_some())
+    {
         return text.into();
     }
     let mut safe = String::new();
     for character in text.chars() {
         match escaped_byte(character) {
             Some(byte) => safe.push_str(&format!("\\x{byte:02x}")),
-            None if needs_escape(character) => safe.extend(character.escape_default()),
+            None if steers_terminal(character) => safe.extend(character.escape_default()),
             None => safe.push(character),
         }
     }

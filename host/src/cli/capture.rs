@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::{pretty_json, print};
 use crate::configuration::Scope;
 use crate::options::{Choices, CommandWords};
-use crate::planning::{self, Finding, Planner, Roster, Site};
+use crate::planning::{self, Assignment, Finding, Planner, RunContext};
 use crate::plugin::{Kind, Plugin};
 use crate::refusal::Refusal;
 use crate::surroundings::{Live, Recorder, Surroundings};
@@ -81,8 +81,12 @@ fn rehearse(planner: &Planner, needed: &mut Vec<String>) -> Result<(), Refusal> 
             .options
             .extend(framework.map(|framework| ("framework".into(), framework.name().into())));
         let job = planner.job(platform, answer)?;
-        job.plan(&Roster::assume_alike(&job, Roster::example_ports())?, &Site::example(), 0)
-            .map(drop)
+        job.plan(
+            &Assignment::assume_alike(&job, Assignment::example_ports())?,
+            &RunContext::example(),
+            0,
+        )
+        .map(drop)
     };
     for framework in planner.catalog.of_kind(Kind::Framework) {
         _ = plan(Some(framework));

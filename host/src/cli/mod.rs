@@ -131,7 +131,7 @@ fn planner(
     }
     let planner =
         Planner { catalog: choices.catalog()?, node, choices, command, needs_command: false };
-    log::conceal(planner.secrets());
+    log::add_secrets(planner.secrets());
     Ok(planner)
 }
 

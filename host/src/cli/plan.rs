@@ -9,7 +9,7 @@ use super::{pretty_json, print};
 use crate::configuration::Scope;
 use crate::contract::Effects;
 use crate::options::{Choices, CommandWords};
-use crate::planning::{Finding, Plan, Planner, Roster, Search, Site, Verdict};
+use crate::planning::{Assignment, Finding, Plan, Planner, RunContext, Search, Verdict};
 use crate::plugin::Plugin;
 use crate::present::{self, PlanJson};
 use crate::secrets::Secrets;
@@ -76,8 +76,8 @@ impl Format {
             ),
             (platform, Finding::Answer(answer)) => {
                 let job = planner.job(platform, *answer)?;
-                let roster = Roster::assume_alike(&job, Roster::example_ports())?;
-                self.show_plan(&job.plan(&roster, &Site::example(), 0)?, &verdicts)
+                let assignment = Assignment::assume_alike(&job, Assignment::example_ports())?;
+                self.show_plan(&job.plan(&assignment, &RunContext::example(), 0)?, &verdicts)
             }
         }
     }
@@ -127,7 +127,7 @@ impl Format {
 
 /// A warning may quote a secret that only its plan knows.
 fn warn<'a>(effects: impl IntoIterator<Item = &'a Effects>, secrets: &Secrets) {
-    log::conceal(secrets.clone());
+    log::add_secrets(secrets.clone());
     let warnings = effects.into_iter().flat_map(|effects| &effects.warnings);
     warnings.for_each(|warning| tracing::warn!("{warning}"));
 }

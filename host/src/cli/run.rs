@@ -33,7 +33,7 @@ impl RunArgs {
     pub fn execute(self) -> Result<ExitCode> {
         let supervisor =
             self.caller.supervisor().context("cannot start the supervising process")?;
-        log::speak_through(supervisor.voice());
+        log::set_writer(supervisor.log_writer());
         let choices = self.choices.configured(Scope::Machine);
         let settings = choices.as_ref().unwrap_or(&self.choices).clone();
         let planner = || {

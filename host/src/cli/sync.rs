@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use muster_engine::exchange::{self, MOST_BYTES, SOCKET_VARIABLE};
+use muster_core::collective::MAX_BYTES;
+use muster_engine::control::{self, SOCKET_VARIABLE};
 
 use crate::text;
 
@@ -86,9 +87,9 @@ impl Offer {
             return Ok(as_line(text::to_os(value).into_vec()));
         }
         let mut value = Vec::new();
-        let mut stdin = io::stdin().take(MOST_BYTES as u64 + 1);
+        let mut stdin = io::stdin().take(MAX_BYTES as u64 + 1);
         stdin.read_to_end(&mut value).context("cannot read the value from standard input")?;
-        ensure!(value.len() <= MOST_BYTES, exchange::ExchangeError::TooLarge);
+        ensure!(value.len() <= MAX_BYTES, control::ExchangeError::TooLarge);
         Ok(value)
     }
 }
@@ -114,7 +115,7 @@ impl Place {
             format!("{SOCKET_VARIABLE} must keep the value that muster gave it")
         })?;
         let value = value.map(|value| [&[PLAIN_BYTES], &*value].concat()).unwrap_or_default();
-        let values = exchange::exchange(&address, self.rank, checked, value)
+        let values = control::exchange(&address, self.rank, checked, value)
             .with_context(|| format!("`{label}` failed"))?;
         Ok(values.into_iter().map(|(_, value)| value.into_iter().skip(1).collect()).collect())
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::contract::{Answer, Command, Detection, Request};
 use crate::options::{Choices, CommandWords};
-use crate::planning::{Finding, Interpreter, Planner, Roster, Site};
+use crate::planning::{Assignment, Finding, Interpreter, Planner, RunContext};
 use crate::plugin::{Catalog, Plugin};
 use crate::present::PlanJson;
 use crate::refusal::Refusal;
@@ -72,8 +72,8 @@ impl Sample {
             }
             Finding::Answer(answer) => {
                 let job = planner.job(platform, *answer)?;
-                let roster = Roster::assume_alike(&job, Roster::example_ports())?;
-                let plan = job.plan(&roster, &Site::example(), 0)?;
+                let assignment = Assignment::assume_alike(&job, Assignment::example_ports())?;
+                let plan = job.plan(&assignment, &RunContext::example(), 0)?;
                 PlanJson::new(&plan, &plan.secrets())
             }
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use muster_engine::link::Host;
+use muster_core::types::Host;
 
 use super::Pairs;
 

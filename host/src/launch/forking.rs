@@ -1,9 +1,10 @@
 //! Decides whether the workers are forked, and starts the server that forks them.
 
-use muster_engine::fork::{Template, Unforkable};
 use muster_engine::supervisor::Supervisor;
+use muster_engine::workers::fork::{Template, Unforkable};
 
-use super::{Run, Stop, check_step, workers};
+use super::run::Run;
+use super::{Stop, workers};
 use crate::options::{Choices, StartMethod};
 use crate::planning::Plan;
 use crate::refusal::Refusal;
@@ -50,9 +51,7 @@ impl Run<'_> {
         let outcome = outcome.map_err(|error| {
             Refusal::new("the fork server", error, "Check that TMPDIR has room.")
         })?;
-        outcome.map_or(Ok(()), |outcome| {
-            self.report.note_ending(outcome.ending);
-            check_step("the fork server could not start", &outcome)
-        })
+        outcome
+            .map_or(Ok(()), |outcome| self.check_step("the fork server could not start", &outcome))
     }
 }

@@ -5,7 +5,6 @@
 //! claim them from each other with a socket in the abstract namespace, which like a port belongs to
 //! the network namespace and dies with its owner.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::ops::Range;
@@ -25,7 +24,7 @@ pub struct Ports {
 
 impl Ports {
     pub fn claim(&mut self) -> Result<u16, Refusal> {
-        let start = RandomState::new().hash_one(()) as usize % RANGE.len();
+        let start = fastrand::usize(..RANGE.len());
         let mut candidates = RANGE.cycle().skip(start).take(RANGE.len());
         candidates.find(|port| self.try_claim(*port)).ok_or_else(|| {
             let cause = format!("no port from {} to {} is free", RANGE.start, RANGE.end - 1);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use muster_engine::supervisor::{Deadline, Scheduler};
+use muster_core::types::{Deadline, Scheduler};
 
 use crate::contract::Topology;
 use crate::options::Choices;
@@ -10,7 +10,8 @@ use crate::options::Choices;
 const SIGNALS_EVERY_PROCESS: &str = "signals-every-process";
 const DEADLINE: &str = "deadline";
 
-pub fn of(topology: &Topology, choices: &Choices) -> Scheduler {
+/// `now` is the time on the supervisor's clock.
+pub fn of(topology: &Topology, choices: &Choices, now: Duration) -> Scheduler {
     let extra =
         |key| topology.extra.iter().find(|(name, _)| name == key).map(|(_, it)| it.as_str());
     // A grace period that somebody chose holds whatever time is left.
@@ -18,7 +19,8 @@ pub fn of(topology: &Topology, choices: &Choices) -> Scheduler {
     Scheduler {
         signals_every_process: extra(SIGNALS_EVERY_PROCESS) == Some("true"),
         deadline: deadline.map_or(Deadline::None, |text| {
-            time_until(text).map_or(Deadline::Unknown, Deadline::After)
+            time_until(text)
+                .map_or(Deadline::Unknown, |left| Deadline::At(now.saturating_add(left)))
         }),
     }
 }

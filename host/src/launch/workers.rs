@@ -2,7 +2,8 @@
 
 use muster_engine::output::Stream;
 use muster_engine::process::Process;
-use muster_engine::supervisor::{self, Worker};
+use muster_engine::supervisor;
+use muster_engine::workers::Worker;
 
 use crate::options::Choices;
 use crate::planning::{Plan, PlannedWorker, Variable};
@@ -69,7 +70,7 @@ fn tag(plan: &Plan, worker: &Worker) -> String {
                 tag.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
             })
         }
-        None if plan.roster.world_size == 1 => String::new(),
+        None if plan.assignment.world_size == 1 => String::new(),
         None => worker.tag.clone(),
     }
 }

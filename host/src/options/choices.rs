@@ -74,11 +74,34 @@ impl Choices {
 
     /// The built-in plugins, and those that the flags and the configuration name.
     pub fn catalog(&self) -> Result<Catalog, Refusal> {
-        let catalog = Catalog::load(&self.sources, &self.plugins.loading.grant)?;
+        let catalog = self.catalog_without_warnings()?;
         if self.plugins.platform.is_none() {
             catalog.demotions().for_each(|demotion| tracing::warn!("{demotion}"));
         }
         Ok(catalog)
+    }
+
+    pub fn catalog_without_warnings(&self) -> Result<Catalog, Refusal> {
+        Catalog::load(&self.sources, &self.plugins.loading.grant)
+    }
+
+    /// These choices, and then the same with fewer and fewer of the options that name plugins.
+    pub fn without_plugin_options(&self) -> Vec<Self> {
+        let without = |names: &[&str], sources: &[Source]| {
+            let chosen = self.chosen.iter().filter(|choice| !names.contains(&choice.name.as_str()));
+            Self::parse(chosen.cloned().collect(), sources.to_vec()).ok()
+        };
+        let looser = [
+            without(&["set"], &self.sources),
+            without(&["set", "platform"], &self.sources),
+            without(&["set", "platform", "grant"], &[]),
+        ];
+        [self.clone()].into_iter().chain(looser.into_iter().flatten()).collect()
+    }
+
+    pub fn with_node_rank(&self, rank: u32) -> Option<Self> {
+        let choice = Choice { name: "node-rank".into(), value: rank.to_string(), source: None };
+        Self::parse([&self.chosen[..], &[choice]].concat(), self.sources.clone()).ok()
     }
 
     /// Adds each of `defaults` whose option is not chosen yet, or is repeatable.
@@ -103,16 +126,18 @@ impl Choices {
             }
         }
         chosen.extend_from_slice(&self.chosen);
-        let words: Vec<_> = chosen.iter().filter_map(|choice| choice.as_flag(&parser)).collect();
-        let options = parser
-            .try_get_matches_from(words)
-            .and_then(|matches| Options::from_arg_matches(&matches));
-        let options = options.map_err(|error| {
+        Self::parse(chosen, self.sources.clone()).map_err(|error| {
             let error = error.to_string();
             let cause = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
             Refusal::new(source, cause, "Correct the value there, or override it with the flag.")
-        })?;
-        Ok(Self { options, chosen, sources: self.sources.clone() })
+        })
+    }
+
+    fn parse(chosen: Vec<Choice>, sources: Vec<Source>) -> Result<Self, clap::Error> {
+        let parser = parser();
+        let words: Vec<_> = chosen.iter().filter_map(|choice| choice.as_flag(&parser)).collect();
+        let options = Options::from_arg_matches(&parser.try_get_matches_from(words)?)?;
+        Ok(Self { options, chosen, sources })
     }
 
     /// The same under this framework, whichever was chosen.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
-use muster_engine::process::Signal;
-use muster_engine::supervisor::Policy;
+use muster_core::types::Policy;
+use muster_core::types::Signal;
 
 use super::values;
 

@@ -1,28 +1,28 @@
 //! From the surroundings to a plan. Nothing here acts, so `plan` and `run` decide alike.
 //!
 //! [`Planner::search`] finds the platform, [`Planner::job`] settles the framework and this
-//! member's share, a [`Roster`] places that share in the whole, and [`Job::plan`] gives the plan.
-//! The roster comes from the roll call, or else from the assumption that all members are alike.
+//! member's share, an [`Assignment`] places that share in the whole, and [`Job::plan`] gives the plan.
+//! The assignment comes from the rendezvous, or else from the assumption that all members are alike.
 
+mod assignment;
 mod binding;
 mod environment;
 mod interpreter;
 mod job;
-mod meeting;
 mod plan;
 mod reconcile;
-mod roster;
+mod rendezvous;
 mod search;
 mod secrets;
 
 use std::rc::Rc;
 
+pub use assignment::Assignment;
 pub use environment::{Environment, Variable};
 pub use interpreter::Interpreter;
 pub use job::Job;
-pub use meeting::calls_roll;
-pub use plan::{Plan, PlannedWorker, Site};
-pub use roster::Roster;
+pub use plan::{Plan, PlannedWorker, RunContext};
+pub use rendezvous::{Others, needs_rendezvous};
 pub use search::{Finding, Search, Verdict};
 pub use secrets::addresses;
 

@@ -2,24 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use muster_engine::fork::SEED_VARIABLE;
+use muster_engine::workers::fork::SEED_VARIABLE;
 
 use super::binding::{self, Binding};
 use super::environment::{self, Changes, Environment, Origin, Variable};
-use super::{Job, Planner, Roster};
+use super::{Assignment, Job, Planner};
 use crate::contract::{Effects, EnvChange, Layout, Worker};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
 use crate::{limits, wildcard};
 
 /// What `run` makes for itself on this node.
-pub struct Site {
+pub struct RunContext {
     pub scratch_directory: String,
     /// Tells this run from others, where the platform has no name for it.
     pub nonce: String,
 }
 
-impl Site {
+impl RunContext {
     /// Stands in where nothing will be started, so that a snapshot gives the same plan anywhere.
     pub fn example() -> Self {
         Self { scratch_directory: "/tmp/muster-XXXXXX".into(), nonce: "muster-XXXXXX".into() }
@@ -28,7 +28,7 @@ impl Site {
 
 pub struct Plan<'a> {
     pub job: &'a Job<'a>,
-    pub roster: &'a Roster,
+    pub assignment: &'a Assignment,
     /// The framework's count of ranks.
     pub world_size: u32,
     /// The framework's effects; the platform's are in `job`.
@@ -50,20 +50,24 @@ pub struct PlannedWorker {
 impl Job<'_> {
     pub fn plan<'a>(
         &'a self,
-        roster: &'a Roster,
-        site: &Site,
+        assignment: &'a Assignment,
+        context: &RunContext,
         attempt: u32,
     ) -> Result<Plan<'a>, Refusal> {
         self.check_env_flags()?;
-        let bindings = binding::bind(self, roster.first_rank)?;
-        let layout = self.layout(roster, &bindings, site, attempt);
+        let bindings = binding::bind(self, assignment.first_rank)?;
+        let layout = self.layout(assignment, &bindings, context, attempt);
         let filter_warnings = self.filter_warnings(&layout);
         let mut launch = self.framework.plan(&self.planner.node, &self.request, layout)?;
         launch.effects.warnings.extend(binding::warnings(self, &bindings));
         launch.effects.warnings.extend(filter_warnings);
 
         let by_muster = [
-            EnvChange::set("MUSTER_WORLD_SIZE", roster.world_size, "the workers of the whole job"),
+            EnvChange::set(
+                "MUSTER_WORLD_SIZE",
+                assignment.world_size,
+                "the workers of the whole job",
+            ),
             EnvChange::set("MUSTER_ATTEMPT", attempt, "the restarts so far"),
         ];
         let seed = self.choices.job.seed.map(|seed| {
@@ -79,8 +83,8 @@ impl Job<'_> {
         let workers = bindings.into_iter().zip(launch.workers);
         let plan = Plan {
             job: self,
-            roster,
-            world_size: launch.world_size.unwrap_or(roster.world_size),
+            assignment,
+            world_size: launch.world_size.unwrap_or(assignment.world_size),
             workers: workers
                 .map(|(binding, worker)| {
                     self.worker(binding, worker, &origins[1], &shared, attempt)
@@ -93,27 +97,33 @@ impl Job<'_> {
         Ok(plan)
     }
 
-    fn layout(&self, roster: &Roster, bindings: &[Binding], site: &Site, attempt: u32) -> Layout {
+    fn layout(
+        &self,
+        assignment: &Assignment,
+        bindings: &[Binding],
+        context: &RunContext,
+        attempt: u32,
+    ) -> Layout {
         let run_id = match &self.topology.job_id {
             Some(id) => id.clone(),
-            None if self.topology.stands_alone() => site.nonce.clone(),
-            None => format!("{}-{}", roster.coordinator_host, roster.coordinator_port),
+            None if self.topology.stands_alone() => context.nonce.clone(),
+            None => format!("{}-{}", assignment.coordinator_host, assignment.coordinator_port),
         };
         Layout {
             topology: self.topology.clone(),
             run_id,
             attempt,
-            node_rank: roster.node_rank,
-            node_count: roster.node_count,
-            world_size: roster.world_size,
+            node_rank: assignment.node_rank,
+            node_count: assignment.node_count,
+            world_size: assignment.world_size,
             local_world_size: self.topology.position().local_count * self.workers,
             slots: bindings.iter().map(|binding| binding.slot.clone()).collect(),
-            coordinator_host: roster.coordinator_host.clone(),
-            coordinator_port: roster.coordinator_port,
-            peers: roster.peers.clone(),
-            spare_ports: roster.spare_ports.clone(),
-            imbalance: roster.imbalance.clone(),
-            scratch_directory: site.scratch_directory.clone(),
+            coordinator_host: assignment.coordinator_host.clone(),
+            coordinator_port: assignment.coordinator_port,
+            peers: assignment.peers.clone(),
+            spare_ports: assignment.spare_ports.clone(),
+            imbalance: assignment.imbalance.clone(),
+            scratch_directory: context.scratch_directory.clone(),
         }
     }
 

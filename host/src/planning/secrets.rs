@@ -45,11 +45,12 @@ impl Plan<'_> {
         }
         self.workers.iter().for_each(|worker| secrets.learn_arguments(&worker.argv));
 
-        let roster = self.roster;
-        let ports = (roster.peers.iter().filter_map(|peer| peer.port))
-            .chain(roster.spare_ports.iter().copied())
-            .chain([roster.coordinator_port]);
-        let hosts = roster.peers.iter().map(|peer| &peer.host).chain([&roster.coordinator_host]);
+        let assignment = self.assignment;
+        let ports = (assignment.peers.iter().filter_map(|peer| peer.port))
+            .chain(assignment.spare_ports.iter().copied())
+            .chain([assignment.coordinator_port]);
+        let hosts =
+            assignment.peers.iter().map(|peer| &peer.host).chain([&assignment.coordinator_host]);
         let files = self.all_effects().into_iter().flat_map(|effects| &effects.files);
         secrets.spare(self.job.needed().chain(ports.map(|port| port.to_string())));
         secrets.spare(hosts.chain(files.map(|file| &file.path)));

@@ -122,7 +122,7 @@ impl PlanJson {
         let topology = TopologyJson {
             source: job.topology.source.clone(),
             hosts: job.topology.nodes.iter().map(|node| node.address.host.clone()).collect(),
-            node_rank: role.is_none().then_some(plan.roster.node_rank),
+            node_rank: role.is_none().then_some(plan.assignment.node_rank),
             node_count: job.topology.likely_node_count(),
             world_size: plan.world_size,
             role: role.map(|role| RoleJson { name: role.name.clone(), index: role.index }),

@@ -66,16 +66,19 @@ pub fn headline(plan: &Plan) -> String {
     if let Some(role) = topology.role() {
         return format!("{} {}, outside the group: {}", role.name, role.index, role.reason);
     }
-    let roster = plan.roster;
-    let size =
-        format!("{} on {}", counted(plan.world_size, "rank"), counted(roster.node_count, "node"));
+    let assignment = plan.assignment;
+    let size = format!(
+        "{} on {}",
+        counted(plan.world_size, "rank"),
+        counted(assignment.node_count, "node")
+    );
     match topology.coordinator.as_ref().and_then(|given| given.port) {
         None if topology.stands_alone() => {
-            format!("{size}, meeting on a free port of {}", roster.coordinator_host)
+            format!("{size}, meeting on a free port of {}", assignment.coordinator_host)
         }
         _ => format!(
             "{size}, meeting at {}",
-            Endpoint::new(&roster.coordinator_host, roster.coordinator_port)
+            Endpoint::new(&assignment.coordinator_host, assignment.coordinator_port)
         ),
     }
 }

@@ -12,7 +12,7 @@ const MOST_ROWS: u32 = 8;
 
 pub fn picture(plan: &Plan) -> Table {
     let topology = &plan.job.topology;
-    let own = topology.role().is_none().then_some(plan.roster.node_rank);
+    let own = topology.role().is_none().then_some(plan.assignment.node_rank);
     let mut table = Table::default();
     table.row([" ", "node", "host", "ranks", "devices"]);
 
@@ -25,7 +25,7 @@ pub fn picture(plan: &Plan) -> Table {
         let host = match topology.node(rank) {
             Some(node) => node.address.host.clone(),
             None if own == Some(rank) => plan.job.planner.node.hostname(),
-            None if rank == 0 && own.is_some() => plan.roster.coordinator_host.clone(),
+            None if rank == 0 && own.is_some() => plan.assignment.coordinator_host.clone(),
             None => "?".into(),
         };
         let host = text::shorten(&host, 48);

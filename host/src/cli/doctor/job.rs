@@ -3,7 +3,7 @@
 use super::finding::Finding;
 use super::{framework, network};
 use crate::contract::Place;
-use crate::planning::{self, Job, Planner, Roster, Site};
+use crate::planning::{self, Assignment, Job, Planner, RunContext};
 use crate::present;
 use crate::refusal::Refusal;
 
@@ -41,24 +41,24 @@ fn examine(planner: &Planner, findings: &mut Vec<Finding>) -> Result<(), Refusal
         return Ok(());
     };
     let job = planner.job(platform, *answer)?;
-    let roster = Roster::assume_alike(&job, Roster::example_ports())?;
-    let plan = job.plan(&roster, &Site::example(), 0)?;
+    let assignment = Assignment::assume_alike(&job, Assignment::example_ports())?;
+    let plan = job.plan(&assignment, &RunContext::example(), 0)?;
 
     findings.push(Finding::ok(CHECK, format!("{}: {}", platform.name(), present::headline(&plan))));
     let secrets = plan.secrets();
     let warnings = plan.all_effects().into_iter().flat_map(|effects| &effects.warnings);
     findings.extend(warnings.map(|message| warning(&secrets.mask(message).to_string())));
     findings.extend(framework::check(&job));
-    findings.extend([peers(&job, &roster), coordinator(&job, &roster)]);
+    findings.extend([peers(&job, &assignment), coordinator(&job, &assignment)]);
     findings.extend((!job.topology.stands_alone()).then(|| roll_call(&job)));
     Ok(())
 }
 
-fn peers(job: &Job, roster: &Roster) -> Finding {
+fn peers(job: &Job, assignment: &Assignment) -> Finding {
     // A node that is alone never uses its own name.
-    let nodes = job.topology.nodes.iter().filter(|_| roster.node_count > 1);
+    let nodes = job.topology.nodes.iter().filter(|_| assignment.node_count > 1);
     let hosts = nodes.map(|node| node.address.host.as_str());
-    network::peers(&hosts.chain([roster.coordinator_host.as_str()]).collect::<Vec<_>>())
+    network::peers(&hosts.chain([assignment.coordinator_host.as_str()]).collect::<Vec<_>>())
 }
 
 /// The other members are not called, since that would count as this one's arrival.
@@ -79,15 +79,15 @@ fn roll_call(job: &Job) -> Finding {
     }
 }
 
-fn coordinator(job: &Job, roster: &Roster) -> Finding {
-    let (host, port) = (&roster.coordinator_host, roster.coordinator_port);
+fn coordinator(job: &Job, assignment: &Assignment) -> Finding {
+    let (host, port) = (&assignment.coordinator_host, assignment.coordinator_port);
     let is_given = job.topology.coordinator.as_ref().is_some_and(|given| given.port.is_some());
     let message = match job.topology.place {
         Place::Outsider(_) => "this member is outside the group, and has none".to_owned(),
         _ if job.topology.stands_alone() && !is_given => {
             "a free port is chosen at the start".to_owned()
         }
-        Place::Member(_) if roster.node_rank == 0 => return network::own_port(port),
+        Place::Member(_) if assignment.node_rank == 0 => return network::own_port(port),
         _ => format!("port {port} of {host}, which only that node can check"),
     };
     Finding::ok("coordinator", message)

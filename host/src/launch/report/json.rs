@@ -2,9 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use muster_core::types::{Attempt, Ending, Exit, FailedWorker, WorkerExit, WorkerOutcome};
 use muster_engine::output::Series;
-use muster_engine::process::Exit;
-use muster_engine::supervisor::{Attempt, Ending, Failure, WorkerOutcome};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -120,7 +119,7 @@ impl ReportJson {
     pub fn new(report: Report, status: u8, cause: Option<String>, secrets: &Secrets) -> Self {
         let (mut attempts, mut metrics) = (Vec::new(), Vec::new());
         if let Some(outcome) = &report.outcome {
-            let attempt = |attempt| AttemptJson::new(attempt, secrets);
+            let attempt = |attempt| AttemptJson::new(attempt, outcome.epoch);
             attempts.extend(outcome.attempts.iter().map(attempt));
             metrics.extend(outcome.metrics.iter().map(|series| MetricJson::new(series, secrets)));
         }
@@ -154,39 +153,47 @@ impl From<Ending> for EndingJson {
 }
 
 impl AttemptJson {
-    fn new(attempt: &Attempt, secrets: &Secrets) -> Self {
+    fn new(attempt: &Attempt, epoch: SystemTime) -> Self {
         Self {
-            attempt: attempt.number,
-            status: attempt.status,
-            ending: attempt.ending.into(),
-            started_at: date(attempt.started),
+            attempt: attempt.round.0,
+            status: attempt.result.status,
+            ending: attempt.result.ending().into(),
+            started_at: date(epoch + attempt.began),
             duration_seconds: attempt.duration.as_secs_f64(),
-            failure: attempt.failure.as_ref().map(|it| FailureJson::new(it, secrets)),
+            failure: attempt.result.failed_worker().map(FailureJson::from),
             workers: attempt.workers.iter().map(WorkerJson::from).collect(),
         }
     }
 }
 
-impl FailureJson {
-    fn new(failure: &Failure, secrets: &Secrets) -> Self {
+/// The node that a worker ran on has masked its lines.
+impl From<&FailedWorker> for FailureJson {
+    fn from(failure: &FailedWorker) -> Self {
+        let worker = WorkerOutcome {
+            rank: failure.rank,
+            local_rank: failure.local_rank,
+            device: failure.device.as_ref().map(ToString::to_string),
+            end: WorkerExit { exit: Some(failure.exit), stopped: false },
+            stack: Vec::new(),
+        };
         Self {
-            host: failure.host.clone(),
-            worker: (&failure.worker).into(),
+            host: failure.host.to_string(),
+            worker: (&worker).into(),
             out_of_memory: failure.is_out_of_memory,
-            message: failure.message.as_deref().map(|message| secrets.mask(message).into()),
-            lines: secrets.mask_words(&failure.lines),
+            message: failure.message.as_ref().map(ToString::to_string),
+            lines: failure.lines.iter().map(ToString::to_string).collect(),
         }
     }
 }
 
 impl From<&WorkerOutcome> for WorkerJson {
     fn from(worker: &WorkerOutcome) -> Self {
-        let state = match worker.fate {
-            fate if fate.stopped => WorkerState::Stopped,
-            fate if fate.failed() => WorkerState::Failed,
+        let state = match worker.end {
+            end if end.stopped => WorkerState::Stopped,
+            end if end.failed() => WorkerState::Failed,
             _ => WorkerState::Succeeded,
         };
-        let signal = match worker.fate.exit {
+        let signal = match worker.end.exit {
             Some(Exit::Signal(signal)) => Some(signal.to_string()),
             Some(Exit::Code(_)) | None => None,
         };
@@ -195,7 +202,7 @@ impl From<&WorkerOutcome> for WorkerJson {
             local_rank: worker.local_rank,
             device: worker.device.clone(),
             state,
-            status: worker.fate.exit.map(Exit::status),
+            status: worker.end.exit.map(Exit::status),
             signal,
             stack: worker.stack.clone(),
         }

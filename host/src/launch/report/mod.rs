@@ -7,7 +7,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use muster_engine::supervisor::{Ending, Outcome};
+use muster_core::types::Ending;
+use muster_engine::observe::Outcome;
 
 use super::node_paths::NodeName;
 use crate::planning::Plan;
@@ -39,9 +40,9 @@ impl Report {
         self.path.is_some()
     }
 
-    /// The report to write from another thread, should this run be stuck. It knows only the ending.
-    pub fn fallback(&self, ending: Ending) -> Self {
-        Self { started: self.started, ending, ..Self::new(self.path.clone(), self.node.clone()) }
+    /// The report to write from another thread, should this run be stuck. It has no plan or outcome.
+    pub fn fallback(&self) -> Self {
+        Self { started: self.started, ..Self::new(self.path.clone(), self.node.clone()) }
     }
 
     pub fn set_path(&mut self, path: Option<PathBuf>) {
@@ -72,10 +73,6 @@ impl Report {
         self.plan = self.is_wanted().then(|| PlanJson::new(plan, secrets));
     }
 
-    pub fn ending(&self) -> Ending {
-        self.ending
-    }
-
     pub fn note_ending(&mut self, ending: Ending) {
         self.ending = ending;
     }
@@ -85,7 +82,7 @@ impl Report {
     }
 
     pub fn note_outcome(&mut self, outcome: Outcome) {
-        self.ending = outcome.ending;
+        self.ending = outcome.result.ending();
         self.outcome = Some(outcome);
     }
 

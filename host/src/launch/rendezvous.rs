@@ -1,0 +1,116 @@
+//! Meets the other nodes, and makes sure that they hear of a run that ends early.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use muster_core::protocol::RendezvousConfig;
+use muster_core::types::{Cause, Paragraph};
+use muster_engine::observe::Outcome;
+use muster_engine::supervisor::{Options, Supervisor};
+
+use super::ports::Ports;
+use super::run::Run;
+use super::{Stop, workers};
+use crate::contract::Topology;
+use crate::log;
+use crate::options::Choices;
+use crate::planning::{self, Assignment, Job, Others, Planner};
+use crate::surroundings::Live;
+
+/// How long a node that has refused to start goes on looking for others to tell.
+const STARTUP_ERROR_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The key under which a platform may say why nodes would never arrive.
+const HINT_KEY: &str = "missing-hint";
+const HINT: &str = "Check that every node was started, with the same address and port, and that \
+    no firewall is between them. If the others do not run muster, pass --no-roll-call.";
+
+impl Run<'_> {
+    /// Finds this node's place in the job.
+    pub(super) fn join(&mut self, job: &mut Job, ports: &mut Ports) -> Result<Assignment, Stop> {
+        if !planning::needs_rendezvous(&job.topology, &job.choices) {
+            self.progress.is_past_rendezvous = true;
+            return Ok(Assignment::assume_alike(job, || ports.claim())?);
+        }
+        let config = job.rendezvous_config(|| ports.claim())?;
+        self.progress.is_past_rendezvous = true;
+        let options = workers::supervision(&job.choices, self.planner.node.hostname());
+        match self.supervisor.join(config, &options) {
+            Ok(assignment) => Ok(job.accept(assignment)),
+            Err(outcome) => {
+                let is_absence = matches!(outcome.result.cause(), Some(Cause::Absent(_)));
+                Err(self.announce_end(*outcome, is_absence.then(|| hint(&job.topology))))
+            }
+        }
+    }
+
+    /// Ends the job on the other nodes too, if they are waiting for this one, and gives the reason
+    /// that all of them give.
+    pub(super) fn leave(&mut self, stop: Stop) -> Stop {
+        let cause = match &stop {
+            Stop::Refused(refusal) => Cause::aborted(log::mask(&refusal.to_string())),
+            Stop::Ended { cause: Some(cause), .. } => cause.clone(),
+            Stop::Ended { cause: None, .. } => return stop,
+        };
+        let Some(outcome) = self.supervisor.leave(cause) else { return stop };
+        if let Stop::Refused(mut refusal) = stop {
+            tracing::warn!("on this node, {refusal}");
+            self.progress.files.append(&mut refusal.files);
+        }
+        self.announce_end(outcome, None)
+    }
+
+    fn announce_end(&mut self, outcome: Outcome, hint: Option<&str>) -> Stop {
+        let account = outcome
+            .cause()
+            .into_iter()
+            .chain(hint.map(str::to_owned))
+            .collect::<Vec<_>>()
+            .join("\n");
+        tracing::error!("{account}");
+        let (cause, status) = (outcome.result.cause().cloned(), outcome.result.status);
+        self.report.note_outcome(outcome);
+        Stop::Ended { cause, account, status }
+    }
+}
+
+/// Where the other nodes are waiting for one that has refused to start, if that can be told. What
+/// was refused may be the very option that says so, so the options are tried in looser forms too.
+pub(super) fn find_others(choices: &Choices) -> Option<RendezvousConfig> {
+    let node = Rc::new(Live::new(choices.devices.assumed()));
+    let locate = |choices: Choices| {
+        let catalog = choices.catalog_without_warnings().ok()?;
+        Planner { catalog, node: node.clone(), choices, command: None, needs_command: false }
+            .locate_others()
+    };
+    let as_given = choices.without_plugin_options();
+    // Any rank shows where the job meets. This node then goes there without one.
+    let mut any_rank = as_given.iter().filter_map(|choices| locate(choices.with_node_rank(1)?));
+    match as_given
+        .iter()
+        .cloned()
+        .find_map(locate)
+        .or_else(|| any_rank.next().map(Others::unranked))?
+    {
+        Others::At(config) => Some(*config),
+        Others::None => None,
+    }
+}
+
+/// Tells the nodes that are waiting, or soon will be, why this one is not coming.
+pub(super) fn report_startup_error(
+    supervisor: &mut Supervisor,
+    config: RendezvousConfig,
+    cause: &str,
+) {
+    let join_timeout = config.join_timeout.min(STARTUP_ERROR_TIMEOUT);
+    tracing::info!("telling the other nodes, if they can be reached within {join_timeout:?}");
+    let config =
+        RendezvousConfig { startup_error: Some(Paragraph::new(cause)), join_timeout, ..config };
+    // It can only end badly, and this node has its status already.
+    let _ = supervisor.join(config, &Options::default());
+}
+
+fn hint(topology: &Topology) -> &str {
+    topology.extra.iter().find(|(key, _)| key == HINT_KEY).map_or(HINT, |(_, hint)| hint)
+}
