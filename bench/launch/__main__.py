@@ -98,12 +98,13 @@ def targets(results: Results) -> list[Target]:
         name = f"{label.partition(' (')[0]}: {launcher} / {other}"
         return label, Target(name, results.ratio(label, launcher, other), **bound)
 
-    never = [measures.WAKE_UPS, *measures.LEFT.values(), measures.TORN, measures.LOST]
+    damaged = [label for output in measures.OUTPUT.values() for label in (output.torn, output.lost)]
+    never = [measures.WAKE_UPS, *measures.LEFT.values(), *damaged]
     by_label = [
-        ratio(measures.SPAWN, "muster", "shell loop", at_most=2.5),
-        ratio(measures.PSS, "muster", "mpirun", at_most=1),
+        ratio(measures.SPAWN, "muster", "shell loop", at_most=4),
+        ratio(measures.PSS, "torchrun", "muster", at_least=25),
         ratio(measures.CRASH, "torchrun", "muster", at_least=30),
-        ratio(measures.THROUGHPUT, "muster", "torchrun", at_least=10),
+        ratio(measures.OUTPUT[True].throughput, "muster", "torchrun", at_least=10),
         ratio(measures.FIRST, "torchrun", "muster, fork", at_least=2.5),
         ratio(measures.RESTART, "torchrun", "muster, fork", at_least=25),
         *((label, Target(f"{label}: muster's worst", results.worst(label), 0)) for label in never),

@@ -7,7 +7,7 @@ import re
 import select
 import signal
 import time
-from typing import Dict, Sequence
+from typing import Dict, NamedTuple, Sequence
 
 from . import processes
 from .trial import launch, now
@@ -20,11 +20,23 @@ PSS = "launcher's memory, PSS (MiB)"
 WAKE_UPS = "wake-ups in 3 quiet seconds"
 CRASH = "crash until all are gone (ms)"
 LEFT = {signal.SIGKILL: "left of 24 after SIGKILL", signal.SIGTERM: "left of 24 after SIGTERM"}
-THROUGHPUT = "tagged output (MB/s)"
-TORN = "torn lines of 2,000,000"
-LOST = "lost lines"
 FIRST = "launch to first all-reduce (s)"
 RESTART = "crash to next all-reduce (s)"
+
+
+class OutputLabels(NamedTuple):
+    throughput: str
+    torn: str
+    lost: str
+
+
+# By whether PYTHONUNBUFFERED is set.
+OUTPUT = {
+    unbuffered: OutputLabels(
+        f"tagged output, {how} (MB/s)", f"torn lines of 2,000,000, {how}", f"lost lines, {how}"
+    )
+    for unbuffered, how in ((True, "unbuffered"), (False, "buffered"))
+}
 
 
 def spawn(launcher: Sequence[str]) -> Figures:
@@ -33,16 +45,22 @@ def spawn(launcher: Sequence[str]) -> Figures:
 
 
 def idle(launcher: Sequence[str]) -> Figures:
+    """Every process but the workers is the launcher's, whatever program it runs."""
     with launch(launcher, 8, "sleep") as trial:
         workers, _ = trial.reports("worker")
-        time.sleep(1)
-        own = processes.descendants() - set(workers)
+
+        def total(files: str, field: str) -> int:
+            return processes.total(processes.descendants() - set(workers), files, field)
+
+        memory = ("smaps_rollup", "Pss")
         switches = ("task/*/status", r"\w*voluntary_ctxt_switches")
-        before = processes.total(own, *switches)
+        memory_at_start = total(*memory)
+        time.sleep(1)  # A launcher that is still starting is not yet quiet.
+        switches_before = total(*switches)
         time.sleep(3)
         return {
-            PSS: processes.total(own, "smaps_rollup", "Pss") / 1024,
-            WAKE_UPS: processes.total(own, *switches) - before,
+            PSS: max(memory_at_start, total(*memory)) / 1024,
+            WAKE_UPS: total(*switches) - switches_before,
         }
 
 
@@ -73,7 +91,19 @@ def orphans(launcher: Sequence[str]) -> Figures:
 
 
 def output(launcher: Sequence[str]) -> Figures:
-    with launch(launcher, 4, "logs") as trial:
+    figures: Figures = {}
+    for unbuffered, labels in OUTPUT.items():
+        text, seconds = read_output(launcher, unbuffered)
+        without_tags = text.count(b"~") / FILLER_BYTES * LINE_BYTES
+        figures[labels.throughput] = without_tags / 1e6 / seconds
+        figures[labels.torn], figures[labels.lost] = audit(text, 4)
+        del text  # It takes 200 MB, and so will the next.
+    return figures
+
+
+def read_output(launcher: Sequence[str], unbuffered: bool) -> tuple[bytearray, float]:
+    """Gives all that the launcher wrote to stdout, and how many seconds that took."""
+    with launch(launcher, 4, "logs", unbuffered) as trial:
         trial.reports("worker")
         assert trial.process.stdout is not None
         fd, text = trial.process.stdout.fileno(), bytearray()
@@ -90,12 +120,11 @@ def output(launcher: Sequence[str]) -> Figures:
         trial.wait(must_succeed=True)
         if b"~" not in text:
             trial.fail("no worker's output reached the launcher's stdout")
-    without_tags = text.count(b"~") / FILLER_BYTES * LINE_BYTES
-    return {THROUGHPUT: without_tags / 1e6 / (ended - began), **audit(text, 4)}
+    return text, ended - began
 
 
-def audit(text: bytearray, count: int) -> Figures:
-    """A line that is not there whole is torn if its bytes arrived, and else lost."""
+def audit(text: bytearray, count: int) -> tuple[int, int]:
+    """Counts the torn lines and the lost. A line that is not whole is torn if its bytes arrived."""
     is_whole = bytearray(count * LINES)
     line = re.compile(rb"^[^~\n]*<([0-%d]) (\d{10}) ~{%d}>\r?$" % (count - 1, FILLER_BYTES), re.M)
     for match in line.finditer(text):
@@ -105,7 +134,7 @@ def audit(text: bytearray, count: int) -> Figures:
     broken = is_whole.count(0)
     missing_bytes = max(0, count * LINES * FILLER_BYTES - text.count(b"~"))
     lost = min(broken, -(-missing_bytes // FILLER_BYTES))
-    return {TORN: broken - lost, LOST: lost}
+    return broken - lost, lost
 
 
 def first(launcher: Sequence[str]) -> Figures:

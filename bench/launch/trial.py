@@ -82,7 +82,9 @@ class Trial:
 
 
 @contextlib.contextmanager
-def launch(launcher: Sequence[str], count: int, mode: str | None = None) -> Iterator[Trial]:
+def launch(
+    launcher: Sequence[str], count: int, mode: str | None = None, unbuffered: bool = True
+) -> Iterator[Trial]:
     """Starts `count` workers in a mode of worker.py, or else /bin/true. Ends all that it left."""
     with tempfile.TemporaryDirectory() as directory:
         box = Path(directory)
@@ -92,7 +94,7 @@ def launch(launcher: Sequence[str], count: int, mode: str | None = None) -> Iter
             argv += [sys.executable, *map(str, arguments)]
         else:
             argv.append("/bin/true")
-        env = environment(box)
+        env = environment(box, unbuffered)
         with open(box / "output", "wb") as output:
             began = now()
             process = subprocess.Popen(
@@ -115,7 +117,7 @@ def launch(launcher: Sequence[str], count: int, mode: str | None = None) -> Iter
             os.close(pidfd)
 
 
-def environment(box: Path) -> dict[str, str]:
+def environment(box: Path, unbuffered: bool) -> dict[str, str]:
     """The same for every launcher, with an empty home."""
     for name in ("home", "tmp"):
         (box / name).mkdir()
@@ -125,8 +127,8 @@ def environment(box: Path) -> dict[str, str]:
         "TMPDIR": str(box / "tmp"),
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
-        # As in most training images. Otherwise torchrun holds lines back until it has a block.
-        "PYTHONUNBUFFERED": "1",
+        # Most training images set this. Without it, torchrun holds lines back until it has a block.
+        **({"PYTHONUNBUFFERED": "1"} if unbuffered else {}),
         # Without this, torchrun's restarted workers find the old ones' addresses, and hang.
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
