@@ -14,7 +14,7 @@ use crate::types::{
 
 /// Raised by any change that an older muster would misread. The channel, [`Introduction`],
 /// [`Envelope`], `TurnedAway` and `Refused` never change, so that two versions can say so.
-pub(crate) const PROTOCOL_VERSION: u32 = 2;
+pub(crate) const PROTOCOL_VERSION: u32 = 3;
 
 /// The part of an agent's first message that every version can read.
 #[derive(Clone, Debug, Serialize, Deserialize)]

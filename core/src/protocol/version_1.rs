@@ -1,4 +1,5 @@
 //! Just enough of protocol 1 to tell an older muster why it is refused, and to read its refusal.
+//! Protocol 2 has the same framing.
 //!
 //! Each end sends one frame: the payload's length, a tag and the payload. The tag is a keyed BLAKE3
 //! hash of the sender's side, the frame's number and the payload's digest. Its key comes from the
