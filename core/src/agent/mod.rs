@@ -254,15 +254,18 @@ impl Agent {
 
     fn start_workers(&mut self, now: Duration, count: usize) {
         let has_peers = self.has_peers && self.state == State::Working;
-        self.workers = Some(Lifecycle::new(now, count, &self.policy, self.scheduler, has_peers));
+        let mut workers = Lifecycle::new(now, count, &self.policy, self.scheduler, has_peers);
+        // Ctrl-Z may have come while the round was being planned.
+        workers.set_suspended(now, self.is_suspended);
+        self.workers = Some(workers);
         self.outputs.push_back(Output::Command(Command::Start));
     }
 
     fn halt(&mut self, now: Duration, reason: Option<Blame>) {
-        if self.workers.is_some() {
-            self.set_suspended(now, false);
+        if let Some(workers) = &mut self.workers {
+            workers.halt(now, reason);
+            self.is_suspended = workers.is_suspended();
         }
-        self.workers.iter_mut().for_each(|workers| workers.halt(now, reason.clone()));
     }
 
     fn restart(&mut self, now: Duration, result: RoundResult) {

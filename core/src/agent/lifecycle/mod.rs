@@ -127,6 +127,10 @@ impl Lifecycle {
         self.exits.culprit().is_some()
     }
 
+    pub(super) fn is_suspended(&self) -> bool {
+        self.suspended_since.is_some()
+    }
+
     /// Goes through every phase that is over.
     pub(super) fn advance(&mut self, now: Duration) {
         self.forward_held_signals(now);
@@ -152,6 +156,7 @@ impl Lifecycle {
         if self.phase != Phase::Running || self.exits.have_all_exited() && !may_have_trainer {
             return;
         }
+        self.set_suspended(now, false);
         if ending == Ending::Hung {
             return self.dump_stacks(now);
         }
