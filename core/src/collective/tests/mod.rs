@@ -12,7 +12,7 @@ use crate::types::{Exit, Signal};
 
 const WORKERS_EACH: u32 = 2;
 
-/// Desks joined by links that deliver in order, but only when told to.
+/// Nodes' collectives, joined by links that deliver in order, but only when told to.
 struct Job {
     nodes: Vec<LocalCollective>,
     /// As (from, to).
@@ -39,10 +39,10 @@ impl Job {
 
     fn act(&mut self, rank: u32, action: Action) {
         let node = (rank / WORKERS_EACH) as usize;
-        let node = &mut self.nodes[node];
+        let local = &mut self.nodes[node];
         match action {
-            Action::Exit(exit) => node.on_exit(rank, exit),
-            action => node.on_call(Caller(rank.into()), &Call { rank, action }.encode()),
+            Action::Exit(exit) => local.on_exit(rank, exit),
+            action => local.on_call(Caller(rank.into()), &Call { rank, action }.encode()),
         }
         self.collect(node);
     }
@@ -147,7 +147,7 @@ fn a_worker_that_has_finished_waits_for_all_the_others_to_exit() {
 }
 
 #[test]
-fn a_member_cannot_speak_for_the_workers_of_another() {
+fn a_node_cannot_speak_for_the_workers_of_another() {
     let mut job = Job::play(3, [(0, give("a", b""))]);
     job.nodes[0].on_payload(ranks_of(1), &Call { rank: 4, action: give("a", b"") }.encode());
     job.collect(0);

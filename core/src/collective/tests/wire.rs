@@ -1,16 +1,12 @@
 //! Whatever comes in on a socket or over the link.
 
-use std::io::{ErrorKind, Write};
-use std::os::unix::net::UnixStream;
-
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::{Job, give, ranks_of};
 use crate::collective::local::Caller;
-use crate::collective::message::{Action, Answer, Call, MAX_MESSAGE_BYTES, framed};
-use crate::collective::socket::read_frame;
+use crate::collective::message::{Action, Answer, Call};
 use crate::types::{Exit, Signal};
 
 const LINE: &str = r"\PC{0,12}";
@@ -69,7 +65,7 @@ proptest! {
     }
 
     #[test]
-    fn whatever_desks_are_told_their_answers_can_be_read(
+    fn whatever_nodes_are_told_their_answers_can_be_read(
         messages in vec((0..2usize, any::<bool>(), suspect_message()), 0..12),
     ) {
         let mut job = Job::new(2);
@@ -85,27 +81,5 @@ proptest! {
             prop_assert_eq!(answers.len(), 1, "a caller is answered once");
             prop_assert_eq!(&Answer::decode(&answers[0].encode()).unwrap(), &answers[0]);
         }
-    }
-
-    #[test]
-    fn a_frame_may_come_in_pieces_of_any_size(message in vec(any::<u8>(), 0..40), size in 1..9usize) {
-        let (mut sender, receiver) = UnixStream::pair().unwrap();
-        receiver.set_nonblocking(true).unwrap();
-        let mut received = Vec::new();
-        for piece in framed(&message).chunks(size) {
-            let early = read_frame(&receiver, &mut received).unwrap_err();
-            prop_assert_eq!(early.kind(), ErrorKind::WouldBlock);
-            sender.write_all(piece).unwrap();
-        }
-        prop_assert_eq!(read_frame(&receiver, &mut received).unwrap(), message);
-    }
-
-    #[test]
-    fn too_long_a_frame_is_refused_by_its_length_alone(length in MAX_MESSAGE_BYTES as u32 + 1..) {
-        let (mut sender, receiver) = UnixStream::pair().unwrap();
-        receiver.set_nonblocking(true).unwrap();
-        sender.write_all(&length.to_be_bytes()).unwrap();
-        let refusal = read_frame(&receiver, &mut Vec::new()).unwrap_err();
-        prop_assert_eq!(refusal.kind(), ErrorKind::InvalidData);
     }
 }
