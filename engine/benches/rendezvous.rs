@@ -1,24 +1,25 @@
-//! Times the roll call, and the spread of a failure, among 4,096 members and among 410.
+//! Times the rendezvous, and the spread of a failure, among 4,096 nodes and among 410.
 //!
-//! Every member is the real link code with a TCP connection of its own, over loopback, with a
-//! token. Member 0 runs as it does in a job. The others share one thread, so their work, which a
+//! Every node is the real link code with a TCP connection of its own, over loopback, with a
+//! token. Node 0 runs as it does in a job. The others share one thread, so their work, which a
 //! real job spreads over its nodes, is part of every figure.
 //!
-//! Run it with `cargo bench --bench roll_call`. It exits 1 if it misses a target.
+//! Run it with `cargo bench --bench rendezvous`. It exits 1 if it misses a target.
 
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use muster_engine::link::{
-    Card, Cause, Culprit, Link, Meeting, Names, News, Order, Report, Station, Token,
+use muster_core::protocol::{
+    AgentInfo, AgentMessage, CoordinatorMessage, Envelope, LinkEvent, Names, RendezvousConfig,
+    Token,
 };
-use muster_engine::policy::Policy;
-use muster_engine::process::Exit;
+use muster_core::types::{Cause, Exit, FailedWorker, Policy, Round};
+use muster_engine::net::{Link, SocketEndpoint};
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -26,92 +27,100 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SIZES: [u32; 2] = [410, 4_096];
-const ROUNDS: usize = 7;
-const ROLL_CALL_TARGET: Duration = Duration::from_secs(2);
+const TRIALS: usize = 7;
+const RENDEZVOUS_TARGET: Duration = Duration::from_secs(2);
 const FAILURE_TARGET: Duration = Duration::from_millis(500);
 const GROWTH_TARGET: f64 = 12.0;
 /// Only there to end a broken run.
 const DEADLINE: Duration = Duration::from_secs(120);
 
 fn main() -> Result<ExitCode> {
-    // Both ends of each connection, and each member's epoll.
+    // Both ends of each connection, and each node's epoll.
     allow_files(3 * u64::from(SIZES[1]) + 256)?;
     // The sizes take turns, so that a busy spell of the machine weighs on both.
-    let rounds = (0..ROUNDS).map(|_| Ok([measure(SIZES[0])?, measure(SIZES[1])?]));
-    let rounds = rounds.collect::<Result<Vec<_>>>()?;
+    let trials = (0..TRIALS).map(|_| Ok([measure(SIZES[0])?, measure(SIZES[1])?]));
+    let trials = trials.collect::<Result<Vec<_>>>()?;
     let median = |size: usize, figure: usize| {
-        let mut times: Vec<_> = rounds.iter().map(|round| round[size][figure]).collect();
+        let mut times: Vec<_> = trials.iter().map(|trial| trial[size][figure]).collect();
         times.sort();
-        times[ROUNDS / 2]
+        times[TRIALS / 2]
     };
     let [small, large] = [0, 1].map(|size| [0, 1].map(|figure| median(size, figure)));
 
-    println!("members  roll call    failure   (medians of {ROUNDS})");
-    for (size, [roll_call, failure]) in SIZES.into_iter().zip([small, large]) {
-        println!("{size:7}  {roll_call:9.1?}  {failure:9.1?}");
+    println!("  nodes  rendezvous    failure   (medians of {TRIALS})");
+    for (size, [rendezvous, failure]) in SIZES.into_iter().zip([small, large]) {
+        println!("{size:7}  {rendezvous:10.1?}  {failure:9.1?}");
     }
     let growth = (large[0] + large[1]).div_duration_f64(small[0] + small[1]);
-    println!("ten times the members cost {growth:.1} times as much");
-    println!("targets: {ROLL_CALL_TARGET:?}, {FAILURE_TARGET:?}, {GROWTH_TARGET} times");
-    let is_met = large[0] < ROLL_CALL_TARGET && large[1] < FAILURE_TARGET && growth < GROWTH_TARGET;
+    println!("ten times the nodes cost {growth:.1} times as much");
+    println!("targets: {RENDEZVOUS_TARGET:?}, {FAILURE_TARGET:?}, {GROWTH_TARGET} times");
+    let is_met =
+        large[0] < RENDEZVOUS_TARGET && large[1] < FAILURE_TARGET && growth < GROWTH_TARGET;
     Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// From the first call until every member is told to start, and from a worker's failure until
-/// every member has stopped and holds the verdict.
-fn measure(members: u32) -> Result<[Duration; 2]> {
+/// From the first call until every node is told to start, and from a worker's failure until
+/// every node has stopped and holds the result.
+fn measure(nodes: u32) -> Result<[Duration; 2]> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    let hub = Link::open(meeting(0, members, port))?;
+    let first = Link::open(config(0, nodes, port))?;
     while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
         thread::yield_now();
     }
     let mut job =
-        Job { hub, others: Vec::new(), poller: epoll::create(epoll::CreateFlags::CLOEXEC)? };
+        Job { first, others: Vec::new(), poller: epoll::create(epoll::CreateFlags::CLOEXEC)? };
 
     let started = Instant::now();
-    job.watch(&job.hub, 0)?;
-    for index in 1..members {
-        let mut station = Station::new(meeting(index, members, port))?;
-        station.turn();
-        job.watch(&station, index)?;
-        job.others.push(station);
+    job.watch(job.first.fd().ok_or("the link has no descriptor")?, 0)?;
+    for index in 1..nodes {
+        let mut endpoint = SocketEndpoint::new(config(index, nodes, port))?;
+        endpoint.turn();
+        job.watch(&endpoint, index)?;
+        job.others.push(endpoint);
     }
-    job.run_until(|order| *order == Order::Go)?;
-    let roll_call = started.elapsed();
+    job.run_until(|message| *message == CoordinatorMessage::Start)?;
+    let rendezvous = started.elapsed();
 
     let started = Instant::now();
-    let last = job.others.last_mut().ok_or("there is no member to fail")?;
-    last.report(Report::Trouble { cause: failure(members - 1), age: Duration::ZERO });
-    job.run_until(|order| matches!(order, Order::Verdict(verdict) if verdict.status == 7))?;
-    Ok([roll_call, started.elapsed()])
+    let last = job.others.last_mut().ok_or("there is no node to fail")?;
+    last.send(in_first_round(AgentMessage::Failure {
+        cause: failure(nodes - 1),
+        age: Duration::ZERO,
+    }));
+    job.run_until(|message| matches!(message, CoordinatorMessage::Result(it) if it.status == 7))?;
+    Ok([rendezvous, started.elapsed()])
 }
 
 struct Job {
-    others: Vec<Station>,
-    hub: Link,
+    others: Vec<SocketEndpoint>,
+    first: Link,
     poller: OwnedFd,
 }
 
 impl Job {
-    fn watch(&self, member: impl std::os::fd::AsFd, index: u32) -> Result<()> {
+    fn watch(&self, node: impl AsFd, index: u32) -> Result<()> {
         let key = epoll::EventData::new_u64(index.into());
-        Ok(epoll::add(&self.poller, member, key, epoll::EventFlags::IN)?)
+        Ok(epoll::add(&self.poller, node, key, epoll::EventFlags::IN)?)
     }
 
-    /// Plays every member's supervisor until each has had the awaited order.
-    fn run_until(&mut self, is_awaited: impl Fn(&Order) -> bool) -> Result<()> {
+    /// Plays every node's supervisor until each has had the awaited message.
+    fn run_until(&mut self, is_awaited: impl Fn(&CoordinatorMessage) -> bool) -> Result<()> {
         let (started, mut left) = (Instant::now(), self.others.len() + 1);
         while left > 0 {
             if started.elapsed() > DEADLINE {
-                return Err(format!("{left} members never heard the order").into());
+                return Err(format!("{left} nodes never heard the message").into());
             }
             for index in self.ready()? {
                 let mut other = index.checked_sub(1).map(|at| &mut self.others[at]);
-                for news in other.as_mut().map_or_else(|| self.hub.news(), |other| other.turn()) {
-                    left -= usize::from(matches!(&news, News::Order(order) if is_awaited(order)));
-                    match (reply_to(&news), &mut other) {
-                        (Some(report), Some(other)) => other.report(report),
-                        (Some(report), None) => self.hub.report(report),
+                for event in
+                    other.as_mut().map_or_else(|| self.first.receive(), |other| other.turn())
+                {
+                    left -= usize::from(
+                        matches!(&event, LinkEvent::Message(it) if is_awaited(&it.message)),
+                    );
+                    match (reply_to(&event).map(in_first_round), &mut other) {
+                        (Some(reply), Some(other)) => other.send(reply),
+                        (Some(reply), None) => self.first.send(reply),
                         (None, _) => {}
                     }
                 }
@@ -120,7 +129,7 @@ impl Job {
         Ok(())
     }
 
-    /// The members that can be read, or all of them after a lull, in case their deadlines are due.
+    /// The nodes that can be read, or all of them after a lull, in case their deadlines are due.
     fn ready(&self) -> Result<Vec<usize>> {
         let mut events = Vec::with_capacity(1_024);
         let lull = Timespec::try_from(Duration::from_millis(200))?;
@@ -131,24 +140,30 @@ impl Job {
     }
 }
 
-fn reply_to(news: &News) -> Option<Report> {
-    match news {
-        News::Seated(_) => Some(Report::Ready),
-        News::Order(Order::Halt(_)) => Some(Report::Done { status: 0 }),
+fn in_first_round(message: AgentMessage) -> Envelope<AgentMessage> {
+    Envelope { round: Round(0), message }
+}
+
+fn reply_to(event: &LinkEvent) -> Option<AgentMessage> {
+    match event {
+        LinkEvent::Assigned(_) => Some(AgentMessage::Planned),
+        LinkEvent::Message(Envelope { message: CoordinatorMessage::Stop(_), .. }) => {
+            Some(AgentMessage::Done { status: 0, has_succeeded: false })
+        }
         _ => None,
     }
 }
 
-fn meeting(index: u32, members: u32, port: u16) -> Meeting {
+fn config(index: u32, nodes: u32, port: u16) -> RendezvousConfig {
     let loopback = std::net::IpAddr::from(Ipv4Addr::LOCALHOST);
-    Meeting {
+    RendezvousConfig {
         port,
         token: Some(Token::new(b"a benchmark's token".into())),
         job: Some("benchmark".into()),
-        members,
-        terms: [("the framework".into(), "torch".into())].into(),
+        size: nodes,
+        shared_settings: [("the framework".into(), "torch".into())].into(),
         names: Names { noun: "node", hosts: BTreeMap::new() },
-        card: Card {
+        agent: AgentInfo {
             index: Some(index),
             node_rank: Some(index),
             local_index: 0,
@@ -161,17 +176,17 @@ fn meeting(index: u32, members: u32, port: u16) -> Meeting {
             ports: Vec::new(),
             spare_ports: Vec::new(),
         },
-        excuse: None,
+        startup_error: None,
         join_timeout: DEADLINE,
-        patience: DEADLINE,
+        heartbeat_timeout: DEADLINE,
         policy: Policy::default(),
     }
 }
 
-fn failure(member: u32) -> Cause {
-    Cause::Failed(Box::new(Culprit {
-        host: format!("node-{member}").into(),
-        rank: member * 8,
+fn failure(node: u32) -> Cause {
+    Cause::Failed(Box::new(FailedWorker {
+        host: format!("node-{node}").into(),
+        rank: node * 8,
         local_rank: 0,
         device: Some("GPU 0".into()),
         exit: Exit::Code(7),
