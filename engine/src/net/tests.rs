@@ -163,6 +163,23 @@ fn the_port_is_free_once_anyone_has_its_assignment_and_the_link_lives_on() {
 }
 
 #[test]
+fn nodes_without_ranks_find_each_other_by_a_host_name() {
+    let port = Port::reserve();
+    let mut nodes = [0, 1, 2].map(|number| {
+        let mut config = port.config(number, 3);
+        (config.agent.index, config.agent.node_rank) = (None, None);
+        config.agent.coordinator = "localhost".to_owned().try_into().unwrap();
+        Node::new(config)
+    });
+    let mut node_ranks = nodes.each_mut().map(|node| match node.next() {
+        LinkEvent::Assigned(assignment) => assignment.own.node_rank,
+        other => panic!("{other:?} is no assignment"),
+    });
+    node_ranks.sort();
+    assert_eq!(node_ranks, [0, 1, 2]);
+}
+
+#[test]
 fn the_largest_payload_goes_up_and_comes_down() {
     let sent = Bytes::from(b"\n{\0".repeat(MAX_PAYLOAD_BYTES / 3));
     let from = |from: Range<u32>| LinkEvent::Payload { round: Round(0), from, bytes: sent.clone() };
