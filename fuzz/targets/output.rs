@@ -11,5 +11,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     lines::Lines::default()
         .split(bytes, |line| assert!(!line.bytes.is_empty() && !line.bytes.contains(&b'\n')));
     bar::redraws(bytes, 2);
-    muster_engine::supervisor::fuzzing::check(bytes);
+    muster_engine::workers::fuzzing::check(bytes);
 });
