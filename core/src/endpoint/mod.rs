@@ -197,7 +197,7 @@ impl Endpoint {
                 let answer = dialler.receive(now, bytes, &self.hello, &mut self.outputs);
                 let Some((connection, session, message)) = answer else { return Ok(()) };
                 self.server.take().into_iter().for_each(|server| server.close(&mut self.outputs));
-                self.outputs.event(Event::Connected { is_encrypted: self.config.token.is_some() });
+                self.outputs.event(Event::Connected { is_encrypted: session.is_encrypted() });
                 let answer = self.client.handle(
                     &self.config,
                     Envelope { round: Round::default(), message },

@@ -95,6 +95,10 @@ impl Channel {
         matches!(self.stage, Stage::Encrypted(_) | Stage::Plain | Stage::Version1(_))
     }
 
+    pub(super) fn is_encrypted(&self) -> bool {
+        matches!(self.stage, Stage::Encrypted(_))
+    }
+
     pub(super) fn is_version_1(&self) -> bool {
         matches!(self.stage, Stage::Version1(_))
     }

@@ -41,6 +41,10 @@ impl Session {
         self.channel.is_open()
     }
 
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.channel.is_encrypted()
+    }
+
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
         self.channel.feed(bytes);
         self.unanswered_heartbeats = 0;

@@ -247,7 +247,12 @@ fn only_a_node_with_the_token_is_admitted() {
         }
         _ => None,
     });
-    node(1, "right").expect_assignment();
+    let mut second = node(1, "right");
+    assert!(second.find(|event| match event {
+        LinkEvent::Event(Event::Connected { is_encrypted }) => Some(is_encrypted),
+        _ => None,
+    }));
+    second.expect_assignment();
 }
 
 #[test]

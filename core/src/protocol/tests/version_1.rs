@@ -140,6 +140,7 @@ fn an_older_coordinator_gets_only_the_introduction_and_its_refusal_is_read() {
         let mut subject = Subject::dialling(node(1, token));
         REFUSAL.bytes(token).chunks(7).for_each(|piece| subject.receive(piece));
         assert_not_admitted(&subject);
+        assert!(subject.events().eq([&Event::Connected { is_encrypted: false }]));
         let hello = only_frame(Side::Listener, token, &subject.take_sent());
         assert_eq!(hello, "{\"protocol\":3,\"job\":\"ours\",\"hostname\":\"host-1\"}\n");
         let Some(Cause::Aborted(reason)) = subject.cause() else { panic!("the job goes on") };
