@@ -101,10 +101,10 @@ impl Sender {
     pub(super) const TERMINAL: Self = Self(-1);
 
     pub(super) fn of(info: &libc::siginfo_t) -> Self {
-        // SAFETY: the field is a plain integer, whichever part of the union the kernel filled in.
         if info.si_code == libc::SI_KERNEL {
             Self::TERMINAL
         } else {
+            // SAFETY: the field is a plain integer, whichever part of the union is filled in.
             Self(unsafe { info.si_pid() })
         }
     }
