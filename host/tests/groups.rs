@@ -150,3 +150,19 @@ fn a_task_that_must_guess_its_shared_gpu_says_so() {
     assert_one_warning(&planned(&format!("{task} SLURM_LOCALID=5")), &["--distribution"]);
     assert_eq!(planned(&format!("{task} SLURM_LOCALID=6"))["warnings"], json!([]));
 }
+
+#[test]
+fn a_launch_of_one_task_names_the_group_that_it_overrules() {
+    let lone_step = format!("{STEP} SLURM_STEP_NODELIST=node SLURM_STEP_TASKS_PER_NODE=1");
+    let tf_config =
+        r#"TF_CONFIG={"cluster":{"worker":["a:1","b:1"]},"task":{"type":"worker","index":1}}"#;
+    let lone_rank = "PMI_SIZE=1 PMI_RANK=0 MPI_LOCALNRANKS=1 MPI_LOCALRANKID=0";
+    let pods = format!("{POD} PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=head");
+    for (line, cure) in [
+        (format!("{lone_step} {tf_config}"), "--platform tf-config"),
+        (format!("{lone_rank} {pods}"), "--platform kubernetes"),
+    ] {
+        assert_one_warning(&planned(&line), &["runs alone", "a group of 2", cure]);
+        assert_eq!(planned(&format!("{line} --nnodes 1"))["warnings"], json!([]));
+    }
+}

@@ -92,9 +92,9 @@ impl Choices {
             Self::parse(chosen.cloned().collect(), sources.to_vec()).ok()
         };
         let looser = [
-            without(&["set"], &self.sources),
-            without(&["set", "platform"], &self.sources),
-            without(&["set", "platform", "grant"], &[]),
+            without(&["framework", "set"], &self.sources),
+            without(&["framework", "set", "platform"], &self.sources),
+            without(&["framework", "set", "platform", "grant"], &[]),
         ];
         [self.clone()].into_iter().chain(looser.into_iter().flatten()).collect()
     }

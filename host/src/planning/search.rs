@@ -68,7 +68,13 @@ impl Planner {
                 Some(winner) if search.yields_to_group() => {
                     self.challenge(winner, platform, &request, &mut search)
                 }
-                Some(winner) => (false, format!("not asked, because {winner} comes first")),
+                Some(winner) => {
+                    let warning = self.overruled_group(winner, platform, &request, &mut search);
+                    let lone = search.lone_answer().zip(warning);
+                    lone.into_iter()
+                        .for_each(|(ours, warning)| ours.effects.warnings.push(warning));
+                    (false, format!("not asked, because {winner} comes first"))
+                }
                 None => self.ask(platform, &request, &mut search),
             };
             if chosen {
@@ -160,16 +166,43 @@ impl Planner {
         (decides, reason)
     }
 
+    /// A warning, if `winner` runs this node alone although `platform` knows of a group. The last
+    /// resort is not asked, since its variables are often left over from another job.
+    fn overruled_group<'a>(
+        &self,
+        winner: &str,
+        platform: &'a Plugin,
+        request: &Request,
+        search: &mut Search<'a>,
+    ) -> Option<String> {
+        search.lone_answer()?;
+        let is_chosen =
+            self.choices.plugins.platform.is_some() || self.choices.job.nnodes.is_some();
+        if is_chosen || self.is_last_resort(platform) || self.trigger(platform).is_err() {
+            return None;
+        }
+        let Ok(Detection::Found(theirs)) = platform.detect(&self.node, request) else {
+            return None;
+        };
+        let (topology, name) = (theirs.topology, platform.name());
+        (topology.member_count > 1).then(|| {
+            format!(
+                "This node runs alone, as {winner} says, although {} describes a group of {}. To join \
+                 it, pass --platform {name}. If it is meant to run alone, pass --nnodes 1.",
+                topology.source, topology.member_count
+            )
+        })
+    }
+
+    fn is_last_resort(&self, platform: &Plugin) -> bool {
+        self.catalog.of_kind(Kind::Platform).last().is_some_and(|last| std::ptr::eq(last, platform))
+    }
+
     /// `--nnodes 1` needs no topology. A platform that gives more than that, or is the last resort,
     /// is still needed.
     fn may_ignore(&self, platform: &Plugin, refusal: &Refusal) -> bool {
-        let is_last = self
-            .catalog
-            .of_kind(Kind::Platform)
-            .last()
-            .is_some_and(|last| std::ptr::eq(last, platform));
         self.choices.job.nnodes == Some(1)
-            && !is_last
+            && !self.is_last_resort(platform)
             && !platform.manifest.sets.command
             && platform.manifest.detection.devices.is_empty()
             && !refusal.location.starts_with("--")

@@ -87,3 +87,18 @@ fn blocked_output_is_no_hang() {
     let read = io::copy(&mut job.child.stdout.take().unwrap(), &mut io::sink()).unwrap();
     assert_eq!((read, job.finish()), (9_000_000, 0));
 }
+
+#[test]
+fn json_logs_name_each_event_and_verbose_ones_show_the_decisions() {
+    let rig = new_rig();
+    assert_eq!(rig.run("-v --log-format json --max-restarts 1", "[ $MUSTER_ATTEMPT = 1 ]"), 0);
+    let stderr = rig.read("stderr");
+    let lines = stderr.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let events: Vec<_> =
+        lines.filter_map(|line| Some(line["event"].as_str()?.to_owned())).collect();
+    let attempt = ["planning", "attempt_started", "worker_exited", "attempt_ended"];
+    let expected =
+        [&attempt[..], &["attempt_failed", "restarting"], &attempt, &["attempts"]].concat();
+    // Starting a fork server is a step, whose process exits first.
+    assert_eq!(events[events.len() - expected.len()..], expected);
+}
