@@ -1,5 +1,5 @@
 //! What happens in a job, as typed values. The text log, the JSON log and the report are all
-//! readers of this one stream, and nothing in the core turns an event into a sentence.
+//! readers of this one stream, and the engine puts events into words.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -35,7 +35,7 @@ pub enum Event {
     OthersNotReady,
     /// Every node is ready, and this one starts its workers.
     RoundStarted { round: Round, workers: usize },
-    /// Workers are numbered from 0 on each node.
+    /// A worker has exited. `worker` is its number on this node.
     WorkerExited { worker: usize, exit: Exit },
     /// Other nodes' workers are taking their time to finish.
     OthersNotDone,

@@ -105,7 +105,7 @@ def _serve(control: socket.socket) -> NoReturn:
     os._exit(status)
 
 
-def _run(order: server.Order) -> int:
+def _run(order: server.ForkRequest) -> int:
     try:
         program.run(order.argv, order.program)
     except SystemExit as stop:

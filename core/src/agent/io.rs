@@ -43,7 +43,7 @@ pub enum Input {
     Signal {
         /// The signal.
         signal: Signal,
-        /// Whether it came from a key that was pressed.
+        /// Whether the terminal sent it to muster.
         is_typed: bool,
     },
     /// Ctrl-Z.

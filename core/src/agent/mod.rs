@@ -231,7 +231,7 @@ impl Agent {
         Envelope { round, message }: Envelope<CoordinatorMessage>,
     ) {
         match (message, self.state) {
-            // It comes before `Done` only if the job cannot go on, as when the coordinator is lost.
+            // A last result comes before `Done` only if the job cannot go on, as after a loss.
             (CoordinatorMessage::Result(result), _) if result.is_last() => {
                 self.halt(now, result.blame.clone());
                 self.result = Some(*result);
@@ -315,7 +315,7 @@ impl Agent {
         match self.state {
             State::SettingUp => self.leave_at = Some(now + LEAVE_TIMEOUT),
             State::BackingOff(_) | State::Planning | State::AwaitingStart(_) => {
-                // If this crosses `Start`, the coordinator takes it for an attempt that is over.
+                // If `Start` is already on its way, the coordinator counts this node as done.
                 self.send(AgentMessage::Done { status, has_succeeded: false });
                 self.wait_for_others(now, State::AwaitingResult);
             }
@@ -352,7 +352,7 @@ impl Agent {
             return;
         }
         if !self.is_connected && self.result.is_none() {
-            // A node that walks out cannot know how the others' workers ended.
+            // A node that has disconnected cannot know how the others' workers ended.
             let attempt = self.attempt.as_ref().filter(|_| !self.has_peers);
             let own_cause = self.leaving.clone().map(|cause| RoundResult::of(None, cause));
             self.result = attempt.map(|attempt| attempt.result.clone()).or(own_cause);

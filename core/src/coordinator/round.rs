@@ -25,7 +25,7 @@ enum Phase {
     Over,
 }
 
-/// The agents of which something holds.
+/// One flag for each agent, and how many are set.
 struct Tally {
     holds: Vec<bool>,
     count: usize,
@@ -36,7 +36,7 @@ impl Tally {
         Self { holds: vec![false; size], count: 0 }
     }
 
-    /// Gives whether that is news.
+    /// Gives whether the flag has changed.
     fn set(&mut self, agent: usize, holds: bool) -> bool {
         let held = mem::replace(&mut self.holds[agent], holds);
         self.count = self.count + usize::from(holds) - usize::from(held);

@@ -126,8 +126,8 @@ impl Dialler {
         None
     }
 
-    /// Takes in bytes of the call. If a coordinator of this job has answered, gives the connection
-    /// up with that answer.
+    /// Takes in bytes of the call. If a coordinator of this job has answered, returns the
+    /// connection, its session and that answer.
     pub(super) fn receive(
         &mut self,
         now: Duration,

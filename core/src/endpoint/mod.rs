@@ -153,7 +153,7 @@ impl Endpoint {
 
     /// After the last result, until when other nodes may still need this endpoint to hear it.
     pub fn needed_until(&self) -> Option<Duration> {
-        let is_needed = self.server.as_ref().is_some_and(Server::has_audience);
+        let is_needed = self.server.as_ref().is_some_and(Server::has_waiting_agents);
         self.ended.filter(|_| is_needed).map(|ended| ended + CLOSING_TIMEOUT)
     }
 
@@ -167,7 +167,7 @@ impl Endpoint {
 
     fn send(&mut self, now: Duration, envelope: Envelope<AgentMessage>) {
         match (&mut self.uplink, &mut self.server, envelope.message) {
-            // A coordinator that was only frozen must find this node lost, and not done.
+            // Nothing is sent after giving up: a coordinator that wakes must count this node as lost.
             _ if self.client.is_over() => {}
             (Uplink::Dialling(_), _, AgentMessage::Failure { cause, .. }) => {
                 self.client.give_up(None, cause, &mut self.outputs);
@@ -248,7 +248,7 @@ impl Endpoint {
         }
     }
 
-    /// Lets the coordinator act, and draws the consequences for the uplink.
+    /// Delivers the local coordinator's messages, and closes the uplink once it is not needed.
     fn settle(&mut self, now: Duration) {
         if self.server.as_ref().is_some_and(Server::is_confirmed)
             && matches!(self.uplink, Uplink::Dialling(_))

@@ -75,7 +75,7 @@ impl Server {
     }
 
     /// Whether any agent may still be waiting to hear from this server.
-    pub(super) fn has_audience(&self) -> bool {
+    pub(super) fn has_waiting_agents(&self) -> bool {
         !self.sessions.is_empty() || self.coordinator.owes_a_refusal()
     }
 

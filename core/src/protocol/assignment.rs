@@ -38,7 +38,7 @@ pub struct WorldLayout {
     pub first_agents_workers: u32,
     /// An address for each rank, if the agents have offered ports.
     pub peers: Vec<(Host, u16)>,
-    /// Agent 0's.
+    /// Agent 0's spare ports, for the whole job to use.
     pub spare_ports: Vec<u16>,
     /// How the agents differ, if their worker or device counts do.
     pub imbalance: Option<Line>,

@@ -30,7 +30,7 @@ pub(crate) struct Hello {
     #[serde(flatten)]
     pub(crate) introduction: Introduction,
     pub(crate) id: AgentId,
-    /// The round that the agent is in.
+    /// Always the first, since agents join only before it.
     pub(crate) round: Round,
     pub(crate) size: u32,
     pub(crate) shared_settings: BTreeMap<Line, Line>,

@@ -45,7 +45,7 @@ pub(crate) enum Conflict {
     #[error(transparent)]
     Layout(#[from] LayoutError),
     #[error(
-        "the first node keeps a connection to every member, but may open only {0} files\n\
+        "the first node keeps a connection to every other, but may open only {0} files\n\
          Raise its hard limit, as with `ulimit -Hn`."
     )]
     OutOfFiles(u64),
@@ -84,7 +84,7 @@ pub(crate) fn examine(
         let listening = own.introduction.job.clone();
         return Err(Rejection::Stranger(PeerFault::OtherJob { dialling: job, listening }));
     }
-    let newcomer = whereabouts(&hostname, Some(source));
+    let newcomer = describe_host(&hostname, Some(source));
     agree("the version of muster's protocol", &PROTOCOL_VERSION, &protocol, &newcomer)?;
 
     let hello = Hello::decode(bytes).map_err(Rejection::Stranger)?;
@@ -108,7 +108,7 @@ pub(crate) fn examine(
 }
 
 /// Tells apart two agents that may have the same name.
-pub(super) fn whereabouts(hostname: &Line, source: Option<IpAddr>) -> String {
+pub(super) fn describe_host(hostname: &Line, source: Option<IpAddr>) -> String {
     match source {
         Some(address) => format!("{hostname} (from {address})"),
         None => format!("{hostname} (where the job meets)"),

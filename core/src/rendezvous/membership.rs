@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::admission::whereabouts;
+use super::admission::describe_host;
 use super::{Conflict, Member};
 use crate::protocol::{AgentInfo, Hello, Names};
 use crate::types::{AgentId, Line, MissingNodes, NodeName};
@@ -66,7 +66,7 @@ impl Membership {
     }
 
     pub(super) fn duplicate(&self, holder: AgentId, newcomer: &Member) -> Conflict {
-        let describe = |member: &Member| whereabouts(&member.agent.hostname, member.source);
+        let describe = |member: &Member| describe_host(&member.agent.hostname, member.source);
         Conflict::DuplicateRank {
             noun: self.names.noun,
             index: newcomer.agent.index.unwrap_or_default(),

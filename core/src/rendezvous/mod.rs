@@ -1,6 +1,6 @@
 //! Gathering a job's agents: who belongs, who is still alive, and which ranks each gets.
 //!
-//! [`Rendezvous`] runs inside the coordinator until every agent has joined. `admission` judges a
+//! A `Rendezvous` runs inside the coordinator until every agent has joined. `admission` judges a
 //! newcomer's hello, `membership` records who has joined, and [`assign`] lays out the ranks.
 //!
 //! An agent that loses power leaves its connection open and its rank taken. So the rendezvous
@@ -74,7 +74,7 @@ impl Rendezvous {
         mem::take(&mut self.decisions)
     }
 
-    /// Takes in an agent that [`examine`] has accepted. One that is known keeps its place.
+    /// Takes in an agent that `examine` has accepted. One that is known keeps its place.
     pub(crate) fn join(&mut self, now: Duration, source: IpAddr, hello: Hello) {
         if self.members.contains(hello.id) {
             return self.note_alive(now, hello.id);

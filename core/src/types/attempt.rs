@@ -39,7 +39,7 @@ pub struct WorkerOutcome {
 pub struct WorkerExit {
     /// `None` if it outlasted SIGKILL.
     pub exit: Option<Exit>,
-    /// Whether it was still running when the workers began to be stopped.
+    /// Whether a stop, and not the worker itself, is why it ended.
     pub stopped: bool,
 }
 

@@ -67,9 +67,9 @@ pub enum PeerFault {
     LateToJoin,
     #[error("it is of another job: {} called on {}", job_name(dialling), job_name(listening))]
     OtherJob { dialling: Option<Line>, listening: Option<Line> },
-    #[error("it describes a member that cannot exist")]
+    #[error("it describes a node that cannot exist")]
     ImpossibleAgent,
-    #[error("it gave this member a place that cannot be its own")]
+    #[error("it gave this node a place that cannot be its own")]
     ImpossibleAssignment,
     /// The system's words, or those of the other end.
     #[error("{0}")]

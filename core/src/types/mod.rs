@@ -33,7 +33,7 @@ pub const MAX_PEERS: u32 = 65_536;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AgentId(pub [u8; 16]);
 
-/// One membership, one assignment of ranks and one attempt. Rounds are numbered from 0.
+/// One start of the whole job's workers. Rounds are numbered from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Round(pub u32);
 

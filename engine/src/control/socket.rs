@@ -51,7 +51,7 @@ enum Progress {
 
 impl Socket {
     pub(super) fn open() -> io::Result<Self> {
-        let name = format!("muster/exchange/{:016x}", fastrand::u64(..));
+        let name = format!("muster/exchange/{:016x}", getrandom::u64()?);
         let mut listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         let poll = Poll::new()?;
         poll.registry().register(&mut listener, token_of(LISTENER), Interest::READABLE)?;
@@ -91,7 +91,8 @@ impl Socket {
         }
     }
 
-    /// A connection that cannot be served is closed, which its caller reports.
+    /// A connection that cannot be watched is closed, which its caller reports. One that cannot be
+    /// accepted, for want of a descriptor, waits until the next comes.
     fn accept(&mut self) {
         while let Ok((mut stream, _)) = self.listener.accept() {
             let caller = Caller(self.latest.0 + 1);

@@ -16,6 +16,6 @@ pub use socket_endpoint::SocketEndpoint;
 
 fn new_agent_id() -> io::Result<AgentId> {
     let mut id = [0; _];
-    getrandom::fill(&mut id).map_err(|error| io::Error::other(error.to_string()))?;
+    getrandom::fill(&mut id)?;
     Ok(AgentId(id))
 }

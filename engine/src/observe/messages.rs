@@ -124,10 +124,7 @@ pub fn announce_blocked(cause: &Cause) -> String {
 /// The last attempt is told in the closing summary, and so only in part here.
 fn log_attempt(attempt: &Attempt) {
     let (round, result) = (attempt.round, &attempt.result);
-    debug!(
-        event = "attempt_ended",
-        "attempt {round} has ended on every node, with status {}", result.status
-    );
+    debug!(event = "attempt_ended", "attempt {round} has ended with status {}", result.status);
     match &result.restart_blocker {
         Some(RestartBlocker::Status) => {
             warn!(target: NEWS, event = "not_restarting", "status {} rules out a restart", result.status);

@@ -14,6 +14,6 @@ pub use messages::announce_blocked;
 pub(crate) use messages::log;
 pub use summary::{describe_blame, describe_ending, describe_failure};
 
-/// The `tracing` target of the messages that tell how a job is going. Their words are bounded and
-/// safe to print, and say for themselves how grave they are.
+/// The `tracing` target of the messages that tell how a job is going. They are safe to print as
+/// they are, so the host neither cuts them nor gives them a level.
 pub const NEWS: &str = "news";

@@ -31,7 +31,10 @@ impl Outcome {
             return (self.result.status != 0).then(|| self.headline());
         };
         let headline = self.headline();
-        let lines = reason_of(failure).into_iter().chain([&*headline]);
+        let lines = reason_of(failure)
+            .or_else(|| final_error_line(failure))
+            .into_iter()
+            .chain([&*headline]);
         Some(lines.chain(failure.lines.iter().map(Line::as_str)).collect::<Vec<_>>().join("\n"))
     }
 
@@ -95,6 +98,17 @@ fn reason_of(worker: &FailedWorker) -> Option<&str> {
     } else {
         worker.message.as_ref().map(Line::as_str)
     }
+}
+
+/// The last line of a worker that printed an error and exited, such as `fatal: no such shard`.
+/// Ordinary output is no cause, and neither is the end of a traceback that the worker survived.
+fn final_error_line(worker: &FailedWorker) -> Option<&str> {
+    let (last, earlier) = worker.lines.split_last()?;
+    let label = last.as_str().split_once(':')?.0.to_lowercase();
+    let is_error = ["error", "exception", "fatal"].iter().any(|word| label.ends_with(word));
+    let ends_traceback = earlier.iter().any(|line| line.as_str().contains("  File \""));
+    let has_exited = Signal::from_status(worker.exit.status()).is_none();
+    (is_error && !label.contains(' ') && has_exited && !ends_traceback).then(|| last.as_str())
 }
 
 /// An attempt that did not succeed.

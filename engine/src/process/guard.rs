@@ -65,7 +65,8 @@ pub(super) fn split<T>(
     }
     if let Some(supervisor) = Pid::from_raw(forked) {
         drop(supervisor_end);
-        Guard { supervisor, link: guard_end, is_heard: false, awaited, inherited }.run(scratch);
+        Guard { supervisor, socket: guard_end, is_supervisor_listening: false, awaited, inherited }
+            .run(scratch);
     }
     drop(guard_end);
     become_supervisor(guard)?;
@@ -101,9 +102,8 @@ fn become_supervisor(guard: Pid) -> io::Result<()> {
 
 struct Guard {
     supervisor: Pid,
-    link: UnixStream,
-    /// Whether the supervisor has begun to listen.
-    is_heard: bool,
+    socket: UnixStream,
+    is_supervisor_listening: bool,
     awaited: SignalSet,
     inherited: Vec<Pid>,
 }
@@ -143,17 +143,18 @@ impl Guard {
     }
 
     fn relay(&mut self, signal: Signal, sender: Sender) {
-        self.is_heard = self.is_heard || self.link.read(&mut [0]).is_ok();
-        // One that arrives just as its handler is being installed is lost, so it goes both ways.
+        self.is_supervisor_listening =
+            self.is_supervisor_listening || self.socket.read(&mut [0]).is_ok();
+        // Until the supervisor listens it is signalled directly too, so that the signal ends it.
         self.tell(signal, sender);
-        if !self.is_heard {
+        if !self.is_supervisor_listening {
             signal.send(self.supervisor);
         }
     }
 
     fn tell(&mut self, signal: Signal, sender: Sender) {
         // This fails only if the supervisor is dead, and then SIGCHLD follows.
-        let _ = self.link.write([signal.number(), sender.0].map(i32::to_ne_bytes).as_flattened());
+        let _ = self.socket.write([signal.number(), sender.0].map(i32::to_ne_bytes).as_flattened());
     }
 
     /// Stops as the shell expects. The supervisor stays awake, to notice if the guard is killed.

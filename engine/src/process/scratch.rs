@@ -9,10 +9,11 @@ use std::{env, io};
 pub(crate) struct Scratch(PathBuf);
 
 impl Scratch {
-    pub(crate) fn choose() -> Self {
-        let name = format!("muster-{:016x}", fastrand::u64(..));
+    pub(crate) fn choose() -> io::Result<Self> {
+        // Another user who could guess the name could take it first.
+        let name = format!("muster-{:016x}", getrandom::u64()?);
         let parent = path::absolute(env::temp_dir()).unwrap_or_else(|_| "/tmp".into());
-        Self(parent.join(name))
+        Ok(Self(parent.join(name)))
     }
 
     pub(crate) fn make(&self) -> io::Result<&Path> {

@@ -15,7 +15,17 @@ use super::{Signal, SignalExt};
 
 /// Whether this process has any child but the `spared`, living or not yet reaped.
 pub(crate) fn has_children_but(spared: &[Pid]) -> bool {
-    if spared.is_empty() { has_children() } else { !descendants(spared).is_empty() }
+    match listed_children() {
+        Some(children) => children.iter().any(|child| !spared.contains(child)),
+        None => !descendants(spared).is_empty(),
+    }
+}
+
+/// This process's children, without a walk over all of `/proc`. Not every kernel lists them.
+fn listed_children() -> Option<Vec<Pid>> {
+    // Children are started by the main thread, and orphans go to it too.
+    let list = fs::read_to_string(format!("/proc/self/task/{}/children", getpid())).ok()?;
+    Some(list.split_whitespace().filter_map(parse_pid).collect())
 }
 
 fn has_children() -> bool {

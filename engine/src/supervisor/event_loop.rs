@@ -114,6 +114,7 @@ impl Supervisor {
         for received in self.signals.read(Instant::now()) {
             let input = match received {
                 Received::Signal { signal, is_typed } => {
+                    // With no workers left to pass it on to, any of the usual four means "exit".
                     let is_stop = Policy::default().stop_signals.contains(&signal);
                     self.is_told_to_exit |= is_stop && self.node.is_finished();
                     Input::Signal { signal, is_typed }

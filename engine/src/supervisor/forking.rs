@@ -29,7 +29,7 @@ impl Supervisor {
     pub fn under(caller: Caller) -> io::Result<Self> {
         let started = Instant::now();
         let mut supervisor =
-            Self::new(started, SignalReceiver::under(caller.lifeline)?, Scratch::choose())?;
+            Self::new(started, SignalReceiver::under(caller.lifeline)?, Scratch::choose()?)?;
         supervisor.fork_server = caller.fork_server.map(ForkServer::of_caller).map(Arc::new);
         Ok(supervisor)
     }

@@ -99,7 +99,7 @@ impl Supervisor {
     ///
     /// It is an error if this process has a second thread.
     pub fn split() -> io::Result<Self> {
-        let (started, scratch) = (Instant::now(), Scratch::choose());
+        let (started, scratch) = (Instant::now(), Scratch::choose()?);
         Self::new(started, SignalReceiver::split(&scratch)?, scratch)
     }
 
@@ -220,7 +220,7 @@ impl Supervisor {
 
     /// Readies the agent for a call that may start processes.
     fn prepare(&mut self, policy: &Policy) {
-        // A job of one has nothing to lose but a wish to stop, and its coordinator needs the policy.
+        // A job of one starts afresh, so that its coordinator has this policy, unless it must stop.
         let is_unused = !self.node.has_peers && self.node.agent.leaving().is_none();
         if is_unused || self.node.is_reported {
             self.node = Node::alone(policy.clone());

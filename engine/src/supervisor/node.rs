@@ -18,7 +18,7 @@ pub(super) struct Node {
     pub(super) link: Option<Link>,
     /// The workers of a round or of a set-up step, from their plan until their end.
     pub(super) workers: Option<WorkerGroup>,
-    /// That of the latest round. It outlasts this node's workers, since other nodes' may.
+    /// The latest round's socket. It stays open for as long as other nodes' workers run.
     pub(super) control: Option<ControlSocket>,
     pub(super) history: History,
     /// What the agent has for the supervisor's caller.

@@ -16,7 +16,7 @@ use super::Supervisor;
 /// How long blocked work may go on once the job should have ended.
 const OVERRUN: Duration = Duration::from_secs(3);
 /// How long the last message has to reach a stderr that may be blocked too.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const FINAL_FLUSH: Duration = Duration::from_millis(200);
 
 impl Supervisor {
     /// Runs `work`, which may block. If it is still running 3 s after the job has ended for some
@@ -43,7 +43,7 @@ impl Supervisor {
                 if let Some(cause) = self.serve_until(&done) {
                     let status = give_up(&cause);
                     self.scratch.remove();
-                    thread::sleep(LAST_WORDS);
+                    thread::sleep(FINAL_FLUSH);
                     process::exit(status.into());
                 }
             };

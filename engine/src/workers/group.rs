@@ -29,6 +29,10 @@ use crate::process::{SignalExt, exit_of};
 /// How often a trainer that is not muster's own child is asked whether it has exited.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// For how long a start that waits for the fork server still counts as one step. Workers that fail
+/// at once are then judged together, as spawned ones are.
+const START_WINDOW: Duration = Duration::from_secs(1);
+
 /// How a group's workers are started and described.
 pub(crate) struct GroupSettings {
     pub(crate) round: Round,
@@ -62,10 +66,12 @@ impl WorkerProcess {
 pub(crate) struct WorkerGroup {
     settings: GroupSettings,
     workers: Vec<Worker>,
-    /// Those of the first workers, up to the first that could not be started.
+    /// One for each worker that has been started so far, and for one that failed to start.
     processes: Vec<WorkerProcess>,
     /// `None` once no more workers will start.
     starter: Option<Starter>,
+    /// Until then, the agent hears nothing of workers while others are still starting.
+    start_window_ends: Option<Instant>,
     /// Exits that came while a fork's id was still on its way.
     unclaimed_exits: Vec<(Pid, Exit)>,
     pipes: Pipes,
@@ -91,6 +97,7 @@ impl WorkerGroup {
             workers,
             processes: Vec::new(),
             starter: None,
+            start_window_ends: None,
             unclaimed_exits: Vec::new(),
             terminal: None,
             oom: None,
@@ -113,7 +120,7 @@ impl WorkerGroup {
     }
 
     pub(crate) fn take_inputs(&mut self) -> Vec<Input> {
-        mem::take(&mut self.inputs)
+        if self.start_window_ends.is_some() { Vec::new() } else { mem::take(&mut self.inputs) }
     }
 
     /// Call this from the main thread, as [`Self::serve`]: the parent-death signal of a worker
@@ -151,12 +158,15 @@ impl WorkerGroup {
     /// When to call [`Self::serve`] if they stay silent.
     pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
         let start = self.starter.as_ref().and_then(|starter| starter.deadline(now));
-        start.into_iter().chain(self.next_check()).min()
+        [start, self.start_window_ends, self.next_check()].into_iter().flatten().min()
     }
 
     pub(crate) fn serve(&mut self, router: &mut Router, now: Instant) {
         self.pipes.read(router, now, &mut self.inputs);
         self.start_more(router, now);
+        if self.start_window_ends.is_some_and(|end| now >= end) {
+            self.end_start_window();
+        }
         if self.next_check().is_some_and(|due| now >= due) {
             self.check_remaining();
         }
@@ -200,6 +210,7 @@ impl WorkerGroup {
         spawn::make_room_for(self.workers.len());
         let fork_server = self.settings.fork_server.clone().filter(|_| !is_step);
         self.starter = Some(Starter::new(fork_server, self.terminal.is_some(), may_restart));
+        self.start_window_ends = Some(Instant::now() + START_WINDOW);
         self.start_more(router, Instant::now());
     }
 
@@ -208,9 +219,7 @@ impl WorkerGroup {
             let index = self.processes.len();
             if index == self.workers.len() {
                 self.starter = None;
-                // Last, so that no worker waits for it.
-                self.witness = Witness::start();
-                return;
+                return self.end_start_window();
             }
             match starter.poll(&self.workers, index, now) {
                 None => return,
@@ -258,7 +267,15 @@ impl WorkerGroup {
         }
     }
 
+    /// The witness starts only now, so that no worker waits for it.
+    fn end_start_window(&mut self) {
+        if self.start_window_ends.take().is_some() {
+            self.witness = Witness::start();
+        }
+    }
+
     fn cancel_starts(&mut self) {
+        self.start_window_ends = None;
         if self.starter.take().is_some() {
             (self.processes.len()..self.workers.len())
                 .for_each(|index| self.tell(WorkerEvent::Cancelled(index)));

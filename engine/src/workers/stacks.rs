@@ -18,7 +18,7 @@ const FRAMES: usize = 12;
 pub(super) fn request(worker: Pid, signal: Option<Signal>, tree: &Tree) -> bool {
     let asked = if signal.is_some() { vec![worker] } else { tree.topmost(worker, is_python) };
     for &process in &asked {
-        // The stacks are wanted, not a core file of every worker. Failing that, both.
+        // Core files are turned off. If that fails, the stacks are still worth having.
         let no_core = Rlimit { current: Some(0), ..getrlimit(Resource::Core) };
         let _ = prlimit(Some(process), Resource::Core, no_core);
         signal.unwrap_or(Signal::ABRT).send(process);

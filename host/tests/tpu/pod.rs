@@ -47,9 +47,9 @@ fn each_xla_worker_gets_its_chip_whatever_it_inherited() {
                   $PJRT_DEVICE $TPU_PROCESS_BOUNDS $TPU_PROCESS_ADDRESSES $XLA_USE_BF16";
     let pod = Pod::new();
     let mut commands = pod.commands(&["--set", "precision=bf16"], script);
-    commands[1].envs(
-        ["CLOUD_TPU_TASK_ID", "TPU_VISIBLE_CHIPS", "TPU_PROCESS_PORT"].map(|name| (name, "1")),
-    );
+    let left_by_a_worker =
+        ["CLOUD_TPU_TASK_ID", "PJRT_LOCAL_PROCESS_RANK", "TPU_VISIBLE_CHIPS", "TPU_PROCESS_PORT"];
+    commands[1].envs(left_by_a_worker.map(|name| (name, "1")));
     let shared = "TPU 2,2,2 127.0.0.1:8476,127.0.0.1:8477,127.0.0.1:8478,127.0.0.1:8479,\
                   127.0.0.2:8476,127.0.0.2:8477,127.0.0.2:8478,127.0.0.2:8479 1";
     let expected = [

@@ -37,7 +37,7 @@ _REQUEST = struct.Struct(">II")
 _START_UP_MILLISECONDS = 200
 
 
-class Order:
+class ForkRequest:
     """What one worker is to be: fields that each begin with a letter and end in a NUL."""
 
     def __init__(self, message: bytes) -> None:
@@ -95,7 +95,7 @@ def announce(control: socket.socket, server: int) -> None:
     control.sendall(server.to_bytes(4, "big"))
 
 
-def serve(control: socket.socket) -> Order:
+def serve(control: socket.socket) -> ForkRequest:
     """Returns only in a new worker. The server itself leaves without running any exit handler."""
     # A signal sent to every process of the job must not cost it its restarts.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
@@ -139,10 +139,10 @@ def _dispatch(control: socket.socket) -> NoReturn:
             spares = Spares(for_restart, control, unwanted=[]) if is_wanted else None
 
 
-def _become_worker(supervisor: socket.socket, outputs: list[int]) -> Order:
+def _become_worker(supervisor: socket.socket, outputs: list[int]) -> ForkRequest:
     """Does what the supervisor would do between fork and exec."""
     try:
-        order = Order(b"".join(iter(lambda: supervisor.recv(1 << 16), b"")))
+        order = ForkRequest(b"".join(iter(lambda: supervisor.recv(1 << 16), b"")))
         if _prctl is not None:
             _prctl(_PR_SET_PDEATHSIG, c_ulong(signal.SIGKILL))
         for standard, descriptor in enumerate(outputs, start=1):

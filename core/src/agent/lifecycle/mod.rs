@@ -61,7 +61,7 @@ pub(super) struct Lifecycle {
     /// When the phase began, moved on by any time spent suspended.
     since: Duration,
     suspended_since: Option<Duration>,
-    /// That of the stop that is under way.
+    /// The grace period of the current stop.
     grace: Duration,
     exits: Exits,
     remaining: Remaining,
@@ -232,7 +232,8 @@ impl Lifecycle {
             Phase::Running if self.signal_wait_deadline().is_some_and(|until| now < until) => {}
             Phase::Running if self.has_failure() => {
                 self.ending = Some(Ending::Failed);
-                // The other nodes would stop the worker that is the cause before it could be seen.
+                // A secondary failure is not reported yet, since the other nodes would then stop
+                // the worker that is the real cause before it exits.
                 if !self.exits.has_only_secondary_failures() {
                     self.outputs.push_back(Output::Failing);
                 }

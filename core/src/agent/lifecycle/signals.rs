@@ -62,7 +62,8 @@ impl Lifecycle {
         is_repeat: bool,
         is_typed: bool,
     ) {
-        // The notice of a slow stop offers Ctrl-C. Any other first signal may be a scheduler's.
+        // The notice of a slow stop says that Ctrl-C kills, so a typed one does, even if it is the
+        // first. One that a program sent may be its first request for a stop.
         let takes_offer = is_typed && self.phase == Phase::Stopping { is_announced: true };
         if self.is_working() || self.phase == Phase::AwaitingOrphans && self.ending.is_none() {
             self.emit(Event::Signalled(signal));

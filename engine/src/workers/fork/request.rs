@@ -1,4 +1,4 @@
-//! What a new fork is told to become. `Order` in `python/server.py` reads it.
+//! What a new fork is told to become. `ForkRequest` in `python/server.py` reads it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

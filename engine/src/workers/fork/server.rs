@@ -57,7 +57,8 @@ pub(crate) enum ForkError {
 /// Dropping it ends the server.
 pub(crate) struct ForkServer {
     template: Template,
-    /// The server's process id stays in it unread. It closes when the server dies.
+    /// The server writes its process id here, and muster only peeks at it. It closes when the
+    /// server dies.
     control: UnixStream,
 }
 
