@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
@@ -42,14 +42,16 @@ pub struct SocketEndpoint {
     has_backlog: bool,
     connections: HashMap<ConnectionId, Connection>,
     last_token: Token,
-    resolver: Option<mpsc::Receiver<Resolved>>,
+    /// Where the resolver's thread leaves its answer. With a channel this type would not be `Sync`,
+    /// which `muster-runtime` needs it to be.
+    resolver: Option<Arc<OnceLock<Resolved>>>,
     delivered: Vec<LinkEvent>,
 }
 
 impl SocketEndpoint {
     /// Begins the rendezvous.
     pub fn new(config: RendezvousConfig) -> io::Result<Self> {
-        Ok(Self {
+        let mut this = Self {
             job_size: config.size,
             endpoint: Endpoint::new(config, super::new_agent_id()?),
             started: Instant::now(),
@@ -61,7 +63,10 @@ impl SocketEndpoint {
             last_token: WAKER,
             resolver: None,
             delivered: Vec::new(),
-        })
+        };
+        // A job of one has its assignment at once, and no timer that would bring on a first turn.
+        this.perform_outputs();
+        Ok(this)
     }
 
     /// When the next turn is due if nothing comes.
@@ -105,7 +110,8 @@ impl SocketEndpoint {
             }
         }
         self.accept();
-        if let Some(resolved) = self.resolver.as_ref().and_then(|it| it.try_recv().ok()) {
+        if let Some(resolved) = self.resolver.as_ref().and_then(|it| it.get().cloned()) {
+            self.resolver = None;
             self.handle(Input::Resolved(resolved));
         }
         self.handle(Input::Tick);
@@ -123,6 +129,10 @@ impl SocketEndpoint {
 
     fn handle(&mut self, input: Input<'_>) {
         self.endpoint.handle(self.started.elapsed(), input);
+        self.perform_outputs();
+    }
+
+    fn perform_outputs(&mut self) {
         while let Some(output) = self.endpoint.poll_output() {
             if let Some(answer) = self.perform(output) {
                 self.endpoint.handle(self.started.elapsed(), answer);
@@ -168,12 +178,13 @@ impl SocketEndpoint {
 
     /// The system's resolver blocks, so it gets a thread.
     fn resolve(&mut self, host: Host, port: u16) -> io::Result<()> {
-        let ((answer, resolver), waker) = (mpsc::channel(), self.waker()?);
-        self.resolver = Some(resolver);
+        let waker = self.waker()?;
+        let answer = Arc::clone(self.resolver.insert(Arc::default()));
         let look_up = move || {
             let addresses = (host.as_str(), port).to_socket_addrs().map(Vec::from_iter);
-            // These fail only if the endpoint is gone.
-            let _ = (answer.send(addresses.map_err(line_of)), waker.wake());
+            answer.get_or_init(|| addresses.map_err(line_of));
+            // It fails only if the endpoint is gone.
+            let _ = waker.wake();
         };
         thread::Builder::new().name("resolver".into()).spawn(look_up).map(drop)
     }
@@ -241,4 +252,18 @@ impl AsFd for SocketEndpoint {
 
 fn line_of(error: io::Error) -> Line {
     error.to_string().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_core::types::Policy;
+
+    use super::*;
+
+    #[test]
+    fn a_job_of_one_has_a_turn_due_that_brings_its_assignment() {
+        let mut endpoint = SocketEndpoint::new(RendezvousConfig::alone(Policy::default())).unwrap();
+        assert!(endpoint.deadline().is_some_and(|due| due <= Instant::now()));
+        assert!(endpoint.turn().iter().any(|event| matches!(event, LinkEvent::Assigned(_))));
+    }
 }
