@@ -48,6 +48,7 @@ impl DeviceRoot {
 
     /// Whether the calling thread may run only on the hardware threads of one physical core,
     /// although the machine has more.
+    #[doc(hidden)] // `muster-runtime` re-exports the type, and gains no method.
     pub fn is_bound_to_one_core(&self) -> bool {
         self.is_one_core_of_several(&CpuList::allowed())
     }

@@ -34,6 +34,7 @@ impl<'a> VisibleDevices<'a> {
 
     /// How many MIG instances the list begins with. A driver may show one process fewer: before
     /// R570 it shows only the first.
+    #[doc(hidden)] // `muster-runtime` re-exports the type, and gains no method.
     pub fn mig_instances(self) -> u32 {
         self.entries().take_while(|entry| entry.starts_with("MIG-")).count() as u32
     }

@@ -12,7 +12,7 @@ pub(crate) use history::History;
 pub use history::Outcome;
 pub use messages::announce_blocked;
 pub(crate) use messages::log;
-pub use summary::{describe_blame, describe_ending, describe_failure};
+pub use summary::{describe_blame, describe_ending, describe_failure, reason_of};
 
 /// The `tracing` target of the messages that tell how a job is going. They are safe to print as
 /// they are, so the host neither cuts them nor gives them a level.

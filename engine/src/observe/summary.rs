@@ -58,7 +58,8 @@ impl Outcome {
         }
     }
 
-    fn headline(&self) -> String {
+    /// How the job ended, in a clause that further lines may follow.
+    pub fn headline(&self) -> String {
         match (self.result.failed_worker(), &self.result.blame) {
             (Some(step), _) if self.is_step => {
                 format!("a set-up step on {} {}", step.host, what_happened(step))
@@ -92,7 +93,8 @@ fn what_happened(worker: &FailedWorker) -> String {
     if worker.has_started { worker.exit.to_string() } else { "could not start".to_owned() }
 }
 
-fn reason_of(worker: &FailedWorker) -> Option<&str> {
+/// What the worker died of, if that is known.
+pub fn reason_of(worker: &FailedWorker) -> Option<&str> {
     if worker.is_out_of_memory {
         Some(OUT_OF_MEMORY)
     } else {
