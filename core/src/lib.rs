@@ -25,6 +25,7 @@
 //! | [`endpoint`] | Dialling, listening, heartbeats, and finding out which node is node 0 |
 
 #![forbid(unsafe_code)]
+#![warn(unreachable_pub)]
 
 pub mod agent;
 pub mod collective;

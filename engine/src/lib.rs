@@ -16,6 +16,8 @@
 //! | [`observe`] | The readers of the job's events: the log, and the record behind the report | `output` |
 //! | [`supervisor`] | The event loop | All of them |
 
+#![warn(unreachable_pub)]
+
 pub mod control;
 pub mod devices;
 pub mod net;
