@@ -44,6 +44,18 @@ python_environment() {
     echo "$venv"
 }
 
+# Prints the path of cargo-semver-checks. A debug build is ready minutes sooner, and is fast enough.
+semver_checks() {
+    local version=0.51.0
+    local prefix=$cache/cargo-semver-checks-$version
+    if [[ ! -x $prefix/bin/cargo-semver-checks ]]; then
+        echo "Installing cargo-semver-checks $version into $prefix" >&2
+        CARGO_PROFILE_DEV_DEBUG=0 cargo install --quiet --locked --debug --root "$prefix" \
+            --version "$version" cargo-semver-checks >&2 || return
+    fi
+    echo "$prefix/bin/cargo-semver-checks"
+}
+
 # Makes the directory $2 hold the files of $1. Those that are equal keep their times, so that cargo
 # need not rebuild what depends on them.
 replace_files() {

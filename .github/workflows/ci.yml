@@ -35,6 +35,9 @@ jobs:
           find /unused -mindepth 2 -delete
           df -h .
       - uses: actions/checkout@v6
+        with:
+          # scripts/check-api compares the Rust APIs with those of the released commit.
+          fetch-depth: 0
       - name: Install what a Rust image lacks
         run: |
           git config --global --add safe.directory "$PWD"
