@@ -11,7 +11,8 @@
 //! | [`process`] | The guard, signals, spawning, and the process tree | |
 //! | [`output`] | Workers' lines, on their way to the console, the logs and the metrics | |
 //! | [`control`] | The local socket on which workers call their collectives | |
-//! | [`net`] | The link's sockets and thread, which move bytes and decide nothing | `process` |
+//! | [`store`] | The clients of etcd and Kubernetes, which hold a job's record | |
+//! | [`net`] | The link's sockets and thread, which move bytes and decide nothing | `process`, `store` |
 //! | [`workers`] | One attempt's processes, the fork server, and the evidence of a failure | `process`, `output` |
 //! | [`observe`] | The readers of the job's events: the log, and the record behind the report | `output` |
 //! | [`supervisor`] | The event loop | All of them |
@@ -24,5 +25,6 @@ pub mod net;
 pub mod observe;
 pub mod output;
 pub mod process;
+pub mod store;
 pub mod supervisor;
 pub mod workers;

@@ -10,6 +10,7 @@ mod config;
 pub mod fuzzing;
 mod message;
 mod session;
+mod store;
 #[cfg(test)]
 mod tests;
 mod version_1;
@@ -23,6 +24,9 @@ pub use config::{AgentInfo, Names, RendezvousConfig, Token};
 pub use message::{AgentMessage, CoordinatorMessage, Envelope};
 pub(crate) use message::{Hello, Introduction, Message, PROTOCOL_VERSION};
 pub(crate) use session::{HANDSHAKE_TIMEOUT, Session, heartbeat_interval};
+pub use store::{
+    LeaseState, Record, RoundRecord, StoreAnswer, StoreError, StoreRequest, Stored, Version,
+};
 
 use crate::event::Event;
 use crate::types::Round;

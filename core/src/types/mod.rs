@@ -1,7 +1,9 @@
 //! The values that every other module shares.
 
 mod attempt;
+mod elasticity;
 mod fault;
+mod node_history;
 mod policy;
 mod result;
 pub mod root_cause;
@@ -13,7 +15,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use attempt::{Attempt, WorkerExit, WorkerOutcome};
+pub use elasticity::Elasticity;
 pub use fault::{Absence, MissingNodes, NodeName, PeerFault};
+pub use node_history::{NodeHistory, NodeState};
 pub use policy::{Deadline, Policy, Scheduler};
 pub use result::{Blame, Cause, Ending, FailedWorker, RestartBlocker, RoundResult};
 pub use signal::{Exit, Signal, UnknownSignal};
