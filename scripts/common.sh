@@ -44,6 +44,23 @@ python_environment() {
     echo "$venv"
 }
 
+# Prints the directory of a conda environment that holds tests/requirements/NAME.txt. That takes
+# micromamba; without it this prints nothing, and the tests that need the environment report a skip.
+conda_environment() {
+    local requirements=$root/tests/requirements/$1.txt digest prefix
+    digest=$(sha256sum <"$requirements") || return
+    prefix=$cache/$1-${digest:0:12}
+    if [[ ! -e $prefix/complete ]]; then
+        command -v micromamba >/dev/null || return 0
+        echo "Installing tests/requirements/$1.txt into $prefix" >&2
+        rm -rf "$prefix"
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+            --file "$requirements" >&2 || return
+        touch "$prefix/complete"
+    fi
+    echo "$prefix"
+}
+
 # Prints the path of cargo-semver-checks. A debug build is ready minutes sooner, and is fast enough.
 semver_checks() {
     local version=0.51.0

@@ -44,4 +44,8 @@ jobs:
           rustup component add clippy rustfmt
           apt-get update
           apt-get install --yes --no-install-recommends python3-dev python3-venv
+      # The tests' etcd and Kubernetes come from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/run
