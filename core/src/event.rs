@@ -2,9 +2,12 @@
 //! readers of this one stream, and the engine puts events into words.
 
 use std::net::IpAddr;
+use std::ops::Range;
 use std::time::Duration;
 
-use crate::types::{Absence, Attempt, Blame, Exit, NodeName, PeerFault, Round, Signal};
+use crate::types::{
+    Absence, Attempt, Blame, Exit, Line, NodeHistory, NodeName, PeerFault, Restart, Round, Signal,
+};
 
 /// Something that happened in the job, as one node saw it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,7 +17,11 @@ pub enum Event {
     Listening { port: u16 },
     /// This node has reached the coordinator.
     Connected { is_encrypted: bool },
-    /// The rendezvous is taking a while.
+    /// The connection to the coordinator has broken or fallen silent, and this node dials again.
+    Reconnecting(PeerFault),
+    /// It has reached the coordinator again, and no message was lost.
+    Reconnected,
+    /// The rendezvous is taking a while, or the job waits for nodes.
     Waiting(Absence),
     /// Something that is not of this job has connected to the coordinator.
     StrangerIgnored { address: IpAddr, fault: PeerFault },
@@ -26,8 +33,31 @@ pub enum Event {
     NodeLeft { node: NodeName, fault: PeerFault },
     /// The coordinator has given up on a node of the running job.
     NodeLost { node: NodeName, fault: PeerFault },
-    /// The rendezvous is complete.
-    Assigned { node_rank: u32, first_rank: u32, workers: u32, world_size: u32 },
+    /// The coordinator has admitted a node to the running job.
+    NodeArrived { node: NodeName },
+    /// The coordinator has refused a node, and the job goes on without it.
+    NodeRefused { reason: Line },
+    /// A node that had no workers is lost or has left, so no attempt tells of it.
+    IdleNodeGone(Blame),
+    /// A node has failed first in this many rounds in a row, and the job goes on without it.
+    NodeLeftOut { node: NodeName, failures: u32 },
+    /// The failure has come back without the node that was left out, so that node is taken back.
+    NodeCleared { node: NodeName },
+    /// What has become of the job's nodes so far.
+    Nodes(Vec<NodeHistory>),
+    /// This node has its place in a round. `is_change` says that the place is not the one it had.
+    Assigned { node_rank: u32, nodes: u32, ranks: Range<u32>, world_size: u32, is_change: bool },
+    /// This node has no place in the coming round, and waits to be needed.
+    Spare,
+    /// This node has lost its place, for this reason, and tries to join the job again.
+    Rejoining(Blame),
+
+    /// This node has taken the lease, and coordinates the job.
+    Elected { is_successor: bool },
+    /// The lease cannot be renewed. The workers are killed if that lasts for `time_left`.
+    StoreUnavailable { error: Line, time_left: Duration },
+    /// The lease has been renewed again.
+    StoreAvailable,
 
     /// This node is about to plan a round.
     Planning { round: Round },
@@ -41,8 +71,8 @@ pub enum Event {
     OthersNotDone,
     /// The round's result has come. It says whether another follows.
     AttemptEnded(Box<Attempt>),
-    /// `round` is the one that starts after `delay`.
-    Restarting { round: Round, max_restarts: u32, delay: Duration },
+    /// Another round follows.
+    Restarting { restart: Restart, max_restarts: u32 },
 
     /// muster has received a stop signal.
     Signalled(Signal),
@@ -55,6 +85,8 @@ pub enum Event {
     /// The workers are stopped because of another node. `None` is for a failed worker, since which
     /// one failed first is not known yet.
     StoppedByOthers(Option<Blame>),
+    /// The workers are killed at once, because others may have taken their ranks.
+    Fenced(Blame),
     /// The workers are taking their time to stop.
     StillStopping { grace_left: Duration },
     /// The workers are killed because their time to stop is over.

@@ -4,7 +4,7 @@
 //!
 //! Each node runs two state machines. Its [`agent::Agent`] takes the node's workers through the
 //! job's rounds. Its [`endpoint::Endpoint`] carries the agent's messages to and from the
-//! coordinator, and on node 0 it holds the coordinator too. A job of one node runs the same two
+//! coordinator, and on one node it holds the coordinator too. A job of one node runs the same two
 //! machines, and opens no socket.
 //!
 //! Both have the same shape. A driver calls `handle(now, input)` for whatever has happened, carries
@@ -20,9 +20,9 @@
 //! | [`event`] | What the machines tell their operator |
 //! | [`protocol`] | The messages, and the encrypted channel that carries them |
 //! | [`agent`], [`collective`] | A node's part in each round, and in its workers' exchanges |
-//! | [`rendezvous`] | Who belongs to the job, and at which ranks |
-//! | [`coordinator`] | When a round starts and ends, who is to blame, and whether to restart |
-//! | [`endpoint`] | Dialling, listening, heartbeats, and finding out which node is node 0 |
+//! | [`rendezvous`] | Gathering the first members, and laying out ranks |
+//! | [`coordinator`] | Who is in each round, when it starts and ends, who is to blame, and whether another follows |
+//! | [`endpoint`] | Dialling, listening, sessions that outlast connections, and finding out which node coordinates |
 
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]

@@ -95,7 +95,8 @@ pub enum Output {
     Send(Envelope<AgentMessage>),
     /// Drop the node's endpoint.
     Disconnect,
-    /// Work out this round's workers. Answer with [`Input::Planned`] or [`Input::Leave`].
+    /// Work out this round's workers. Answer with [`Input::Planned`] or [`Input::Leave`]. If another
+    /// round is asked for meanwhile, answer only for that.
     Plan(Round),
     /// Do this to the workers.
     Command(Command),

@@ -19,8 +19,8 @@ pub use lifecycle::DUPLICATE_WINDOW;
 use crate::event::Event;
 use crate::protocol::{AgentMessage, Assignment, CoordinatorMessage, Envelope, LinkEvent};
 use crate::types::{
-    Attempt, Blame, Cause, Ending, FailedWorker, Policy, Round, RoundResult, Scheduler, Signal,
-    WorkerOutcome,
+    Attempt, Blame, Cause, Ending, FailedWorker, Policy, Restart, Round, RoundResult, Scheduler,
+    Signal, WorkerOutcome,
 };
 use lifecycle::Lifecycle;
 
@@ -33,8 +33,8 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 enum State {
     /// Waiting for the assignment, or running set-up steps, until [`Input::Begin`].
     SettingUp,
-    /// The next round is planned at this time.
-    BackingOff(Duration),
+    /// The next round is planned once this node has a place in it, but not before this time.
+    BetweenRounds(Duration),
     /// [`Output::Plan`] is out.
     Planning,
     /// `Planned` is sent, for this many workers.
@@ -53,8 +53,13 @@ pub struct Agent {
     state: State,
     /// When the operator is told that this node waits for the others.
     notice_at: Option<Duration>,
+    /// This node's place in the latest round that it has planned.
     assignment: Option<Assignment>,
-    round: Round,
+    /// Its place in a round that it has yet to plan.
+    next_assignment: Option<Assignment>,
+    is_spare: bool,
+    /// Why the round of the workers here will have no result, if it will not.
+    detached_by: Option<Blame>,
     /// The workers of the round or of a set-up step, while any process of theirs exists.
     workers: Option<Lifecycle>,
     /// This node's own account of its latest attempt, until the job's result replaces it.
@@ -85,7 +90,9 @@ impl Agent {
             state: State::SettingUp,
             notice_at: None,
             assignment: None,
-            round: Round::default(),
+            next_assignment: None,
+            is_spare: false,
+            detached_by: None,
             workers: None,
             attempt: None,
             leaving: None,
@@ -105,14 +112,24 @@ impl Agent {
         (self.policy, self.scheduler) = (policy, scheduler);
     }
 
-    /// This node's place in the job, once the rendezvous is complete.
+    /// This node's latest place in the job.
     pub fn assignment(&self) -> Option<&Assignment> {
-        self.assignment.as_ref()
+        self.next_assignment.as_ref().or(self.assignment.as_ref())
     }
 
-    /// The round that this node is in.
+    /// Whether this node waits to be needed.
+    pub fn is_spare(&self) -> bool {
+        self.is_spare
+    }
+
+    /// The place that the answer to [`Output::Plan`] is for, while that answer is wanted.
+    pub fn planning(&self) -> Option<&Assignment> {
+        self.assignment.as_ref().filter(|_| self.state == State::Planning)
+    }
+
+    /// The latest round that this node has planned.
     pub fn round(&self) -> Round {
-        self.round
+        self.assignment.as_ref().map_or_else(Round::default, |assignment| assignment.round)
     }
 
     /// Why this node has asked for the job to end, if it has. It goes on noting signals and the
@@ -133,7 +150,10 @@ impl Agent {
             Input::Tick => self.handle_timeout(now),
             Input::Link(event) => self.on_link_event(now, event),
             Input::StartStep if self.state == State::SettingUp => self.start_workers(now, 1),
-            Input::Begin if self.state == State::SettingUp => self.state = State::BackingOff(now),
+            Input::Begin if self.state == State::SettingUp => {
+                self.send(AgentMessage::Ready);
+                self.state = State::BetweenRounds(now);
+            }
             Input::Planned { workers } if self.state == State::Planning => {
                 self.send(AgentMessage::Planned);
                 self.wait_for_others(now, State::AwaitingStart(workers));
@@ -168,14 +188,10 @@ impl Agent {
 
     /// When [`Input::Tick`] is due if nothing else happens.
     pub fn poll_timeout(&self) -> Option<Duration> {
-        let backoff = match self.state {
-            State::BackingOff(until) if !self.is_suspended => Some(until),
-            _ => None,
-        };
         let workers = self.workers.as_ref().and_then(Lifecycle::poll_timeout);
         let timeout = self.policy.timeout.filter(|_| self.leaving.is_none());
         let silence = self.hang_deadline().filter(|_| !self.is_reported_quiet);
-        [backoff, workers, timeout, silence, self.notice_at, self.leave_at]
+        [self.planning_time(), workers, timeout, silence, self.notice_at, self.leave_at]
             .into_iter()
             .flatten()
             .min()
@@ -197,31 +213,83 @@ impl Agent {
             let is_done = self.state == State::AwaitingResult;
             self.emit(if is_done { Event::OthersNotDone } else { Event::OthersNotReady });
         }
-        if matches!(self.state, State::BackingOff(until) if now >= until && !self.is_suspended) {
-            self.state = State::Planning;
-            self.emit(Event::Planning { round: self.round });
-            self.outputs.push_back(Output::Plan(self.round));
+        let may_go_on = self.workers.is_none() && self.is_connected && self.result.is_none();
+        if let Some(Blame { node, cause }) = self.detached_by.take_if(|_| may_go_on) {
+            let restart = Some(Restart::default());
+            self.await_next_round(now, RoundResult { restart, ..RoundResult::of(node, cause) });
+        }
+        if self.planning_time().is_some_and(|time| now >= time) {
+            (self.state, self.assignment) = (State::Planning, self.next_assignment.take());
+            self.emit(Event::Planning { round: self.round() });
+            self.outputs.push_back(Output::Plan(self.round()));
         }
         self.report_silence(now);
     }
 
+    fn planning_time(&self) -> Option<Duration> {
+        let State::BetweenRounds(time) = self.state else { return None };
+        (self.next_assignment.is_some() && !self.is_suspended).then_some(time)
+    }
+
     fn on_link_event(&mut self, now: Duration, event: LinkEvent) {
         match event {
-            LinkEvent::Assigned(assignment) => {
-                let Assignment { own, world } = &assignment;
-                let (node_rank, first_rank, world_size) =
-                    (own.node_rank, own.ranks.start, world.world_size);
-                if self.has_peers {
-                    let workers = own.ranks.end - first_rank;
-                    self.emit(Event::Assigned { node_rank, first_rank, workers, world_size });
-                }
-                self.assignment = Some(assignment);
-            }
-            LinkEvent::Message(envelope) if self.is_connected && self.result.is_none() => {
-                self.on_message(now, envelope);
-            }
             LinkEvent::Event(event) => self.emit(event),
-            LinkEvent::Message(_) | LinkEvent::Payload { .. } => {}
+            _ if !self.is_connected || self.result.is_some() => {}
+            LinkEvent::Assigned(assignment) => self.on_assigned(assignment),
+            LinkEvent::Spare => {
+                self.next_assignment = None;
+                // The next round does not wait for workers that are still stopping here.
+                if let Some(blame) = self.detached_by.clone() {
+                    self.workers.iter_mut().for_each(|it| it.fence(now, blame.clone()));
+                }
+                if !mem::replace(&mut self.is_spare, true) {
+                    self.emit(Event::Spare);
+                }
+            }
+            LinkEvent::Detached { blame, may_be_replaced } => {
+                self.on_detached(now, blame, may_be_replaced)
+            }
+            LinkEvent::Message(envelope) => self.on_message(now, envelope),
+            LinkEvent::Payload { .. } => {}
+        }
+    }
+
+    fn on_assigned(&mut self, assignment: Assignment) {
+        let Assignment { own, world, .. } = &assignment;
+        let is_change = mem::take(&mut self.is_spare)
+            || self
+                .assignment()
+                .is_some_and(|last| last.own != *own || last.world.world_size != world.world_size);
+        if self.has_peers {
+            self.emit(Event::Assigned {
+                node_rank: own.node_rank,
+                nodes: world.node_count,
+                ranks: own.ranks.clone(),
+                world_size: world.world_size,
+                is_change,
+            });
+        }
+        self.next_assignment = Some(assignment);
+    }
+
+    fn on_detached(&mut self, now: Duration, blame: Blame, may_be_replaced: bool) {
+        self.next_assignment = None;
+        match (self.state, &mut self.workers) {
+            (State::Working, Some(workers)) => {
+                match may_be_replaced {
+                    true => workers.fence(now, blame.clone()),
+                    false => workers.halt(now, Some(blame.clone())),
+                }
+                self.is_suspended = workers.is_suspended();
+                self.detached_by = Some(blame);
+            }
+            (State::Planning | State::AwaitingStart(_) | State::AwaitingResult, _) => {
+                self.detached_by = Some(blame)
+            }
+            _ => {}
+        }
+        if self.leaving.is_some() {
+            self.disconnect();
         }
     }
 
@@ -230,13 +298,16 @@ impl Agent {
         now: Duration,
         Envelope { round, message }: Envelope<CoordinatorMessage>,
     ) {
+        if matches!(message, CoordinatorMessage::Result(_)) {
+            self.next_assignment.take_if(|next| next.round == round);
+        }
         match (message, self.state) {
             // A last result comes before `Done` only if the job cannot go on, as after a loss.
             (CoordinatorMessage::Result(result), _) if result.is_last() => {
                 self.halt(now, result.blame.clone());
                 self.result = Some(*result);
             }
-            _ if round != self.round => {}
+            _ if round != self.round() || self.detached_by.is_some() => {}
             (CoordinatorMessage::Start, State::AwaitingStart(workers)) => {
                 (self.state, self.notice_at) = (State::Working, None);
                 (self.quiet_since, self.is_reported_quiet) =
@@ -244,9 +315,18 @@ impl Agent {
                 self.emit(Event::RoundStarted { round, workers });
                 self.start_workers(now, workers);
             }
-            (CoordinatorMessage::Stop(reason), _) => self.halt(now, reason),
-            (CoordinatorMessage::Result(result), State::AwaitingResult) => {
-                self.restart(now, *result)
+            (CoordinatorMessage::Stop(reason), State::Working) => self.halt(now, reason),
+            (
+                CoordinatorMessage::Result(result),
+                State::Planning | State::AwaitingStart(_) | State::AwaitingResult,
+            ) => {
+                let restart = result.restart.unwrap_or_default();
+                if self.await_next_round(now, *result) {
+                    self.emit(Event::Restarting {
+                        restart,
+                        max_restarts: self.policy.max_restarts,
+                    });
+                }
             }
             _ => {}
         }
@@ -268,19 +348,15 @@ impl Agent {
         }
     }
 
-    fn restart(&mut self, now: Duration, result: RoundResult) {
-        let delay = result.restart_after.unwrap_or_default();
+    /// Gives whether this node will take part in another round.
+    fn await_next_round(&mut self, now: Duration, result: RoundResult) -> bool {
+        let delay = result.restart.unwrap_or_default().delay;
         self.end_attempt(result);
-        self.round = self.round.next();
-        // If this node is leaving, the coordinator is about to hear that, and end the job.
+        // If this node is leaving, the coordinator is about to hear that, and send its last result.
         if self.leaving.is_none() {
-            (self.state, self.notice_at) = (State::BackingOff(now.saturating_add(delay)), None);
-            self.emit(Event::Restarting {
-                round: self.round,
-                max_restarts: self.policy.max_restarts,
-                delay,
-            });
+            (self.state, self.notice_at) = (State::BetweenRounds(now.saturating_add(delay)), None);
         }
+        self.leaving.is_none()
     }
 
     fn on_signal(&mut self, now: Duration, signal: Signal, is_typed: bool) {
@@ -314,7 +390,9 @@ impl Agent {
         self.send(AgentMessage::Failure { cause, age: Duration::ZERO });
         match self.state {
             State::SettingUp => self.leave_at = Some(now + LEAVE_TIMEOUT),
-            State::BackingOff(_) | State::Planning | State::AwaitingStart(_) => {
+            // The coordinator that this node has now knows nothing of its last round.
+            _ if self.detached_by.is_some() => self.disconnect(),
+            State::BetweenRounds(_) | State::Planning | State::AwaitingStart(_) => {
                 // If `Start` is already on its way, the coordinator counts this node as done.
                 self.send(AgentMessage::Done { status, has_succeeded: false });
                 self.wait_for_others(now, State::AwaitingResult);
@@ -388,7 +466,8 @@ impl Agent {
             summary.status,
         );
         let Summary { began, onset, status, ending, .. } = *summary;
-        let attempt = Attempt { round: self.round, began, duration: now - began, result, workers };
+        let (round, duration) = (self.round(), now - began);
+        let attempt = Attempt { round, began, duration, result, workers };
         if self.state == State::SettingUp {
             return self.outputs.push_back(Output::StepEnded(attempt.into()));
         }
@@ -427,8 +506,8 @@ impl Agent {
     }
 
     fn send(&mut self, message: AgentMessage) {
-        if self.is_connected && self.result.is_none() {
-            self.outputs.push_back(Output::Send(Envelope { round: self.round, message }));
+        if self.is_connected && self.result.is_none() && self.detached_by.is_none() {
+            self.outputs.push_back(Output::Send(Envelope { round: self.round(), message }));
         }
     }
 

@@ -1,117 +1,154 @@
 //! All that is decided for the job as a whole, from the first hello to the last result.
 //!
-//! The coordinator runs on node 0. It knows agents by their ids and nothing of connections: the
-//! endpoint tells it what each agent says and when one is lost, and delivers what it answers.
+//! The coordinator runs on node 0 or, with a store, on whichever node holds the lease. It knows
+//! agents by their ids and nothing of connections: the endpoint tells it what each agent says and
+//! when one is lost, and delivers what it answers.
+//!
+//! This file admits agents, and runs the rendezvous. Then a `job` takes over, with these parts:
+//!
+//! | Part | Decides |
+//! |---|---|
+//! | `roster` | Which nodes are in the next round, and at which ranks |
+//! | `round` | When a round can start, when it has ended, and its root cause |
+//! | `restarts` | Whether a failure is followed by another round, and how soon |
+//! | `bad_nodes` | Whether a node that keeps failing is to blame |
 
+mod bad_nodes;
+mod job;
+mod outbox;
+mod restarts;
+mod roster;
 mod round;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::net::IpAddr;
-use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+pub(crate) use outbox::Output;
+
 use crate::event::Event;
 use crate::protocol::{
-    AgentMessage, CoordinatorMessage, Envelope, Hello, LinkEvent, RendezvousConfig,
+    AgentInfo, AgentMessage, CoordinatorMessage, Envelope, Hello, RendezvousConfig, RoundRecord,
 };
 use crate::rendezvous::{self, Conflict, Decision, Rejection, Rendezvous};
-use crate::types::{Absence, AgentId, Cause, Paragraph, PeerFault, Policy, Round, RoundResult};
-use round::RoundState;
+use crate::types::{
+    Absence, AgentId, Blame, Cause, NodeHistory, NodeName, Paragraph, PeerFault, Round, RoundResult,
+};
+use job::Job;
+use outbox::Outbox;
 
-/// Something for the endpoint to do.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Output {
-    Send(AgentId, Envelope<CoordinatorMessage>),
-    /// Send to every agent, the coordinator's own included.
-    Broadcast(Envelope<CoordinatorMessage>),
-    /// Close this agent's connection, after what has been sent.
-    Disconnect(AgentId),
-    /// Take no more connections, and give up the port.
-    StopListening,
-    /// For the coordinator's own node alone.
-    Local(LinkEvent),
-}
+/// How often the agents hear who is missing from the rendezvous.
+const TICK: Duration = Duration::from_millis(500);
 
-/// What becomes of the connection that a hello came on.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Admission {
-    /// From now on it is this agent's.
-    Admitted(AgentId),
-    /// Answer with this, and close it.
-    Refused(Paragraph),
-    Stranger(PeerFault),
-    /// It is the coordinator's own agent's. Close it.
-    Itself,
+/// What a new coordinator knows of the job that it takes over.
+#[derive(Debug)]
+pub(crate) struct Succession {
+    pub(crate) round: RoundRecord,
+    /// How many nodes may still be there.
+    pub(crate) survivors: u32,
+    /// What became of the last coordinator.
+    pub(crate) loss: Blame,
+    pub(crate) histories: Vec<NodeHistory>,
 }
 
 enum Stage {
-    Gathering,
+    Gathering(Box<Rendezvous>),
     /// The rendezvous has failed. Agents that come late are told why.
     Refusing {
         reason: Paragraph,
         untold: u32,
     },
-    Running {
-        round: Box<RoundState>,
-        /// The index and the ranks of each agent that has not been lost.
-        agents: BTreeMap<AgentId, (usize, Range<u32>)>,
-    },
-    /// An agent has given the rendezvous up.
-    Abandoned,
+    Running(Box<Job>),
+    /// An agent has given the rendezvous up, with this status. `None` is for the coordinator's own
+    /// agent, if the others can go on without it.
+    Abandoned(Option<u8>),
 }
 
 pub(crate) struct Coordinator {
+    config: RendezvousConfig,
     own: Hello,
-    port: u16,
-    heartbeat_timeout: Duration,
-    policy: Policy,
-    rendezvous: Rendezvous,
+    founder: AgentId,
     stage: Stage,
-    /// Whether the agents have yet to hear that one has joined or left.
+    next_tick: Duration,
+    /// Whether the agents have yet to hear that one has joined or left the rendezvous.
     has_membership_changed: bool,
-    outputs: VecDeque<Output>,
+    outbox: Outbox,
 }
 
 impl Coordinator {
-    pub(crate) fn new(config: &RendezvousConfig, own: Hello) -> Self {
-        let mut coordinator = Self {
-            rendezvous: Rendezvous::new(&own, config.names.clone()),
-            own,
-            port: config.port,
-            heartbeat_timeout: config.heartbeat_timeout,
-            policy: config.policy.clone(),
-            stage: Stage::Gathering,
-            has_membership_changed: true,
-            outputs: VecDeque::new(),
+    pub(crate) fn new(
+        now: Duration,
+        config: &RendezvousConfig,
+        own: Hello,
+        founder: AgentId,
+        succession: Option<Succession>,
+    ) -> Self {
+        let mut outbox = Outbox::default();
+        let stage = match (succession, config.startup_error.clone()) {
+            (Some(succession), _) => {
+                Stage::Running(Job::succeed(now, config, &own, succession, &mut outbox).into())
+            }
+            (None, Some(error)) => {
+                let node = config.names.of(Some(0), Some(&config.agent.hostname));
+                let reason = paragraph(&Conflict::StartupError { node, error });
+                Stage::Refusing { reason, untold: config.size - 1 }
+            }
+            (None, None) => Stage::Gathering(Rendezvous::new(&own, config.names.clone()).into()),
         };
-        if let Some(error) = config.startup_error.clone() {
-            let node = config.names.of(Some(0), Some(&config.agent.hostname));
-            let reason = paragraph(&Conflict::StartupError { node, error });
-            coordinator.stage = Stage::Refusing { reason, untold: coordinator.missing_count() };
-        }
-        coordinator.follow_rendezvous();
+        let mut coordinator = Self {
+            config: config.clone(),
+            own,
+            founder,
+            stage,
+            next_tick: now,
+            has_membership_changed: true,
+            outbox,
+        };
+        coordinator.follow_rendezvous(now);
         coordinator
     }
 
     pub(crate) fn poll_output(&mut self) -> Option<Output> {
-        self.outputs.pop_front()
+        self.outbox.pop()
     }
 
-    pub(crate) fn round(&self) -> Round {
-        if let Stage::Running { round, .. } = &self.stage {
-            round.number()
-        } else {
-            Round::default()
+    pub(crate) fn poll_timeout(&self) -> Option<Duration> {
+        match &self.stage {
+            Stage::Gathering(_) => Some(self.next_tick),
+            Stage::Running(job) => job.poll_timeout(),
+            Stage::Refusing { .. } | Stage::Abandoned(_) => None,
         }
     }
 
+    pub(crate) fn round(&self) -> Round {
+        self.outbox.round
+    }
+
+    /// The job's status, if it has ended for all.
+    pub(crate) fn status(&self) -> Option<u8> {
+        match &self.stage {
+            Stage::Gathering(_) => None,
+            Stage::Refusing { reason, .. } => Some(Cause::Aborted(reason.clone()).status()),
+            Stage::Running(job) => job.status(),
+            Stage::Abandoned(status) => *status,
+        }
+    }
+
+    pub(crate) fn is_gathering(&self) -> bool {
+        matches!(self.stage, Stage::Gathering(_))
+    }
+
+    /// How many agents the rendezvous still waits for.
     pub(crate) fn missing_count(&self) -> u32 {
-        self.rendezvous.members.missing_count()
+        match &self.stage {
+            Stage::Gathering(rendezvous) => rendezvous.members.missing_count(),
+            Stage::Refusing { untold, .. } => *untold,
+            Stage::Running(_) | Stage::Abandoned(_) => 0,
+        }
     }
 
     /// Whether the rendezvous has failed, and agents may yet come who have not heard why.
@@ -119,38 +156,72 @@ impl Coordinator {
         matches!(self.stage, Stage::Refusing { untold: 1.., .. })
     }
 
-    /// Takes in the first message of a connection whose other end has proved the token.
-    pub(crate) fn handle_hello(
+    /// Whether another round could be formed at once if an agent were lost.
+    pub(crate) fn can_do_without_one(&self) -> bool {
+        matches!(&self.stage, Stage::Running(job) if job.can_do_without_one())
+    }
+
+    pub(crate) fn name_of(&self, agent: &AgentInfo, index: Option<u32>) -> NodeName {
+        self.config.names.of_agent(agent, index.or(agent.index))
+    }
+
+    /// The job's address is known to lead here.
+    pub(crate) fn confirm(&mut self, now: Duration) {
+        if let Stage::Gathering(rendezvous) = &mut self.stage {
+            rendezvous.confirm(now);
+            self.follow_rendezvous(now);
+        }
+    }
+
+    /// Reads the first message of a connection whose other end has proved the token.
+    pub(crate) fn examine(&self, source: IpAddr, hello: &Bytes) -> Result<Hello, Rejection> {
+        rendezvous::examine(&self.own, &self.config.names, source, hello)
+    }
+
+    /// Takes in an agent that has no session, or says why not.
+    pub(crate) fn admit(
         &mut self,
         now: Duration,
         source: IpAddr,
-        hello: &Bytes,
-    ) -> Admission {
-        let names = &self.rendezvous.members.names;
-        let conflict = match (rendezvous::examine(&self.own, names, source, hello), &self.stage) {
-            (Err(Rejection::Itself), _) => return Admission::Itself,
-            (Err(Rejection::Stranger(fault)), _) => return Admission::Stranger(fault),
-            (Err(Rejection::Conflict(conflict)), _) => *conflict,
-            (Ok(hello), Stage::Gathering) => {
-                let (id, heartbeat_timeout) = (hello.id, self.heartbeat_timeout);
-                self.send(id, CoordinatorMessage::Admitted { heartbeat_timeout });
-                self.rendezvous.join(now, source, hello);
-                self.follow_rendezvous();
-                return Admission::Admitted(id);
+        hello: Hello,
+    ) -> Result<(), Paragraph> {
+        match &mut self.stage {
+            _ if hello.past.is_some_and(|past| past.founder != self.founder) => {
+                return Err(paragraph(&Conflict::Superseded));
             }
-            (Ok(_), _) => Conflict::Surplus,
+            Stage::Gathering(rendezvous) => rendezvous.join(now, source, hello),
+            Stage::Running(job) if job.is_over() => return Err(paragraph(&Conflict::Ended)),
+            Stage::Running(job) if self.config.elasticity.is_some() => {
+                job.admit(now, Some(source), hello, &mut self.outbox)
+            }
+            _ => return Err(self.handle_conflict(now, &Conflict::Surplus)),
+        }
+        self.follow_rendezvous(now);
+        Ok(())
+    }
+
+    /// Takes in that a newcomer is of this job, but cannot join it. Gives what to tell the newcomer.
+    pub(crate) fn handle_conflict(&mut self, now: Duration, conflict: &Conflict) -> Paragraph {
+        let goes_on = match (&mut self.stage, conflict) {
+            (Stage::Gathering(it), Conflict::StartupError { .. }) => it.excuse_one(now),
+            (stage, _) => matches!(stage, Stage::Running(_)),
         };
-        self.refuse(&conflict);
+        if goes_on {
+            let reason = conflict.to_string().lines().next().unwrap_or_default().into();
+            self.outbox.event(Event::NodeRefused { reason });
+            self.follow_rendezvous(now);
+        } else {
+            self.refuse(conflict);
+        }
         let Stage::Refusing { reason, untold } = &mut self.stage else {
-            return Admission::Refused(paragraph(&conflict));
+            return paragraph(conflict);
         };
         *untold = untold.saturating_sub(1);
-        let (reason, has_told_all) = (reason.clone(), *untold == 0);
         // A coordinator with a start-up error of its own stays until it has told everyone.
-        if has_told_all {
-            self.send(self.own.id, CoordinatorMessage::Refused(reason.clone()));
+        if *untold == 0 {
+            self.outbox.send(self.own.id, CoordinatorMessage::Refused(reason.clone()));
         }
-        Admission::Refused(reason)
+        reason.clone()
     }
 
     pub(crate) fn handle_message(
@@ -160,143 +231,129 @@ impl Coordinator {
         envelope: Envelope<AgentMessage>,
     ) {
         match (&mut self.stage, envelope.message) {
-            (Stage::Gathering | Stage::Refusing { .. }, AgentMessage::Failure { cause, .. }) => {
-                self.abandon(from, cause);
+            (Stage::Running(job), message) => {
+                let envelope = Envelope { round: envelope.round, message };
+                job.handle_message(now, from, envelope, &mut self.outbox);
             }
-            (Stage::Gathering, AgentMessage::Heartbeat) => {
-                self.rendezvous.note_alive(now, from);
-                self.follow_rendezvous();
+            (Stage::Gathering(_), AgentMessage::Failure { cause, .. }) => {
+                self.leave_rendezvous(now, from, cause)
             }
-            (Stage::Running { agents, .. }, AgentMessage::Payload(bytes)) => {
-                let Some((_, ranks)) = agents.get(&from) else { return };
-                let payload =
-                    LinkEvent::Payload { round: envelope.round, from: ranks.clone(), bytes };
-                self.outputs.push_back(Output::Local(payload));
+            (Stage::Gathering(rendezvous), AgentMessage::Heartbeat(_)) => {
+                rendezvous.note_alive(now, from)
             }
-            (Stage::Running { round, agents }, message) => {
-                let Some(&(index, _)) = agents.get(&from) else { return };
-                let answers = round.handle(now, index, Envelope { round: envelope.round, message });
-                self.outputs.extend(answers.into_iter().map(Output::Broadcast));
+            (Stage::Refusing { .. }, AgentMessage::Failure { cause, .. }) => {
+                self.abandon(RoundResult::of(None, cause))
             }
             _ => {}
         }
+        self.follow_rendezvous(now);
     }
 
-    /// An agent's connection has broken, or has been silent for too long.
-    pub(crate) fn handle_loss(&mut self, now: Duration, id: AgentId, fault: PeerFault) {
+    /// An agent has been out of reach for too long. It was last known to be well `age` ago.
+    pub(crate) fn handle_loss(
+        &mut self,
+        now: Duration,
+        id: AgentId,
+        fault: PeerFault,
+        age: Duration,
+    ) {
         match &mut self.stage {
-            Stage::Gathering => {
-                self.rendezvous.remove(now, id, fault);
-                self.outputs.push_back(Output::Disconnect(id));
-                return self.follow_rendezvous();
-            }
-            Stage::Running { round, agents } if !round.is_over() => {
-                let Some((index, _)) = agents.remove(&id) else { return };
-                // If the agent was only frozen, it learns on waking what the others were told.
-                let node = round.name_of(index);
-                let result = RoundResult::of(node.clone(), Cause::Lost(fault.clone()));
-                let farewell = Envelope {
-                    round: round.number(),
-                    message: CoordinatorMessage::Result(result.into()),
-                };
-                self.outputs.extend([Output::Send(id, farewell), Output::Disconnect(id)]);
-                let event = node.map(|node| Event::NodeLost { node, fault: fault.clone() });
-                self.outputs.extend(event.map(LinkEvent::Event).map(Output::Local));
-                return self
-                    .outputs
-                    .extend(round.lose(now, index, fault).into_iter().map(Output::Broadcast));
-            }
-            _ => {}
+            Stage::Running(job) => return job.lose(now, id, fault, age, &mut self.outbox),
+            Stage::Gathering(rendezvous) => rendezvous.remove(now, id, fault),
+            Stage::Refusing { .. } | Stage::Abandoned(_) => {}
         }
-        self.outputs.push_back(Output::Disconnect(id));
+        self.outbox.push(Output::Disconnect(id));
+        self.follow_rendezvous(now);
     }
 
-    /// Call this regularly during the rendezvous. It tells the agents who is missing.
-    pub(crate) fn handle_tick(&mut self, now: Duration) {
-        if matches!(self.stage, Stage::Gathering) {
-            self.rendezvous.handle_timeout(now);
-            self.follow_rendezvous();
+    /// The store has what [`Output::Record`] asked for.
+    pub(crate) fn handle_recorded(&mut self, now: Duration, round: Round) {
+        if let Stage::Running(job) = &mut self.stage {
+            job.handle_recorded(now, round, &mut self.outbox);
         }
-        let is_news = matches!(self.stage, Stage::Gathering) && self.missing_count() > 0;
-        if is_news && mem::take(&mut self.has_membership_changed) {
-            self.broadcast(CoordinatorMessage::Missing(self.rendezvous.members.missing()));
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Duration) {
+        match &mut self.stage {
+            Stage::Running(job) if !job.is_over() => job.handle_timeout(now, &mut self.outbox),
+            Stage::Gathering(rendezvous) if now >= self.next_tick => {
+                self.next_tick = now + TICK;
+                rendezvous.handle_timeout(now);
+                self.follow_rendezvous(now);
+                self.announce_missing();
+            }
+            _ => {}
         }
     }
 
     /// Fails the rendezvous for every agent.
     pub(crate) fn refuse(&mut self, conflict: &Conflict) {
-        if matches!(self.stage, Stage::Gathering) {
+        if self.is_gathering() {
             let reason = paragraph(conflict);
-            self.broadcast(CoordinatorMessage::Refused(reason.clone()));
+            self.outbox.broadcast(CoordinatorMessage::Refused(reason.clone()));
             self.stage = Stage::Refusing { reason, untold: self.missing_count() };
         }
     }
 
-    fn follow_rendezvous(&mut self) {
-        for decision in self.rendezvous.take_decisions() {
+    fn announce_missing(&mut self) {
+        if let Stage::Gathering(rendezvous) = &self.stage
+            && rendezvous.members.missing_count() > 0
+            && mem::take(&mut self.has_membership_changed)
+        {
+            self.outbox.broadcast(CoordinatorMessage::Missing(rendezvous.members.missing()));
+        }
+    }
+
+    fn follow_rendezvous(&mut self, now: Duration) {
+        let Stage::Gathering(rendezvous) = &mut self.stage else { return };
+        for decision in rendezvous.take_decisions() {
+            let Stage::Gathering(rendezvous) = &self.stage else { return };
             match decision {
-                _ if !matches!(self.stage, Stage::Gathering) => {}
-                Decision::Probe(id) => self.send(id, CoordinatorMessage::Probe),
-                Decision::Dismiss(id, reason) => {
-                    if let Some(reason) = reason {
-                        self.send(id, CoordinatorMessage::Refused(paragraph(&reason)));
-                    }
-                    self.outputs.push_back(Output::Disconnect(id));
+                Decision::Probe(id) => self.outbox.send(id, CoordinatorMessage::Probe),
+                Decision::Dismiss(id, Some(reason)) => {
+                    self.outbox.dismiss(id, CoordinatorMessage::Refused(paragraph(&reason)))
                 }
+                Decision::Dismiss(id, None) => self.outbox.push(Output::Disconnect(id)),
                 Decision::Fail(conflict) => self.refuse(&conflict),
-                Decision::Complete => self.assign(),
+                Decision::Complete => {
+                    let job = Job::found(now, &self.config, &rendezvous.members, &mut self.outbox);
+                    self.stage = Stage::Running(job.into());
+                }
                 Decision::Event(event) => {
                     self.has_membership_changed = true;
-                    self.outputs.push_back(Output::Local(LinkEvent::Event(event)));
+                    self.outbox.event(event);
                 }
             }
         }
     }
 
-    fn assign(&mut self) {
-        let names = &self.rendezvous.members.names;
-        let (ids, members): (Vec<_>, Vec<_>) =
-            self.rendezvous.members.in_order().into_iter().unzip();
-        let (all_ranks, layout) = match rendezvous::assign(&members, names, self.port) {
-            Ok(assignment) => assignment,
-            Err(error) => return self.refuse(&error.into()),
-        };
-        let name = |(index, member): (u32, &&rendezvous::Member)| {
-            names.of(Some(index), Some(&member.agent.hostname))
-        };
-        let round =
-            Box::new(RoundState::new(self.policy.clone(), (0..).zip(&members).map(name).collect()));
-        // First, so that the port is free for the framework before anyone is told to go on.
-        self.outputs.push_back(Output::StopListening);
-        let mut agents = BTreeMap::new();
-        for (id, own) in ids.into_iter().zip(all_ranks) {
-            agents.insert(id, (own.index as usize, own.ranks.clone()));
-            self.send(id, CoordinatorMessage::Ranks(own));
-        }
-        self.broadcast(CoordinatorMessage::Layout(layout));
-        self.stage = Stage::Running { round, agents };
-    }
-
-    /// One agent stops waiting, and so all do. Those that have had a refusal keep that.
-    fn abandon(&mut self, id: AgentId, cause: Cause) {
-        let members = &self.rendezvous.members;
+    /// One agent stops waiting. So do all, unless the job can start without it.
+    fn leave_rendezvous(&mut self, now: Duration, id: AgentId, cause: Cause) {
+        let Stage::Gathering(rendezvous) = &mut self.stage else { return };
+        let (is_own, is_signal) = (id == self.own.id, matches!(cause, Cause::Stopped(_)));
         let result = match cause {
+            Cause::Absent(_) if rendezvous.end_last_call(now) => return,
             Cause::Absent(_) => {
-                RoundResult::of(None, Cause::Absent(Absence::Nodes(members.missing()).into()))
+                let missing = rendezvous.members.missing();
+                RoundResult::of(None, Cause::Absent(Absence::Nodes(missing).into()))
             }
-            cause => RoundResult::of(members.name_of(id), cause),
+            cause => RoundResult::of(rendezvous.members.name_of(id), cause),
         };
-        self.stage = Stage::Abandoned;
-        self.outputs.push_back(Output::StopListening);
-        self.broadcast(CoordinatorMessage::Result(result.into()));
+        if !is_signal || self.config.elasticity.is_none() || is_own && !self.config.has_store {
+            return self.abandon(result);
+        }
+        self.outbox.dismiss(id, CoordinatorMessage::Result(result.into()));
+        match is_own {
+            true => self.stage = Stage::Abandoned(None),
+            false => rendezvous.remove(now, id, PeerFault::Other("it was told to stop".into())),
+        }
     }
 
-    fn send(&mut self, id: AgentId, message: CoordinatorMessage) {
-        self.outputs.push_back(Output::Send(id, Envelope { round: self.round(), message }));
-    }
-
-    fn broadcast(&mut self, message: CoordinatorMessage) {
-        self.outputs.push_back(Output::Broadcast(Envelope { round: self.round(), message }));
+    /// Agents that have had a refusal keep that.
+    fn abandon(&mut self, result: RoundResult) {
+        self.stage = Stage::Abandoned(Some(result.status));
+        self.outbox.push(Output::StopAdmitting);
+        self.outbox.broadcast(CoordinatorMessage::Result(result.into()));
     }
 }
 

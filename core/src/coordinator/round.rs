@@ -1,28 +1,18 @@
-//! One round after another: the barrier before each, its root cause, and whether another follows.
+//! One round: the barrier before it, what its agents report, and its root cause.
 
 use std::mem;
 use std::time::Duration;
 
-use crate::protocol::{AgentMessage, CoordinatorMessage, Envelope};
 use crate::types::root_cause::{self, Kind};
-use crate::types::{Blame, Cause, NodeName, PeerFault, Policy, RestartBlocker, Round, RoundResult};
-
-/// A round that lasts this long is not part of a crash loop.
-const STABLE_AFTER: Duration = Duration::from_secs(60);
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// A command that cannot be executed, or is not found, will be no better the next time.
-const NEVER_RETRIED: [u8; 2] = [126, 127];
+use crate::types::{Blame, Cause, RoundResult};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    /// Waiting until every agent has planned the round.
+pub(super) enum Phase {
+    /// Waiting until every agent has planned the round, and the store has recorded it.
     Planning,
     Running,
     /// `Stop` is out.
     Stopping,
-    /// The last result is out.
-    Over,
 }
 
 /// One flag for each agent, and how many are set.
@@ -55,252 +45,152 @@ struct CandidateCause {
     blame: Blame,
 }
 
-/// What the agents have said in the current round.
-struct Reports {
+/// How a round has ended.
+pub(super) struct Conclusion {
+    /// The job's result, unless another round follows.
+    pub(super) result: RoundResult,
+    /// The agent that is to blame.
+    pub(super) blamed: Option<usize>,
+    /// Whether the workers of several agents failed, and not just because a peer had gone.
+    pub(super) has_failed_on_several: bool,
+    pub(super) duration: Duration,
+    /// The first agent that was lost while it still had workers.
+    pub(super) lost: Option<Blame>,
+}
+
+/// Agents are known here by their index in the round.
+pub(super) struct RoundState {
+    phase: Phase,
+    started: Duration,
     planned: Tally,
     quiet: Tally,
     done: Tally,
     succeeded: Tally,
+    failed: Tally,
     /// The agents that are done with a status other than 0, in order.
     statuses: Vec<(usize, u8)>,
     candidate: Option<CandidateCause>,
-    /// The first cause that no restart can follow.
-    restart_blocker: Option<Blame>,
-    /// The first agent that was lost while it still had workers.
+    /// The reason that `Stop` gave. It is the round's cause if nothing else is.
+    stop_reason: Option<Blame>,
     lost: Option<Blame>,
 }
 
-impl Reports {
-    fn new(size: usize) -> Self {
-        let [planned, quiet, done, succeeded] = [size; 4].map(Tally::new);
-        let (statuses, candidate, restart_blocker, lost) = (Vec::new(), None, None, None);
-        Self { planned, quiet, done, succeeded, statuses, candidate, restart_blocker, lost }
-    }
-}
-
-pub(super) struct RoundState {
-    policy: Policy,
-    names: Vec<NodeName>,
-    number: Round,
-    phase: Phase,
-    started: Duration,
-    reports: Reports,
-    /// Rounds in a row that ended before they were stable.
-    crashes: u32,
-    last_status: Option<u8>,
-}
-
-type Answer = Envelope<CoordinatorMessage>;
-
 impl RoundState {
-    pub(super) fn new(policy: Policy, names: Vec<NodeName>) -> Self {
+    pub(super) fn new(now: Duration, size: usize) -> Self {
+        let [planned, quiet, done, succeeded, failed] = [size; 5].map(Tally::new);
         Self {
-            policy,
-            reports: Reports::new(names.len()),
-            names,
-            number: Round::default(),
             phase: Phase::Planning,
-            started: Duration::ZERO,
-            crashes: 0,
-            last_status: None,
+            started: now,
+            planned,
+            quiet,
+            done,
+            succeeded,
+            failed,
+            statuses: Vec::new(),
+            candidate: None,
+            stop_reason: None,
+            lost: None,
         }
     }
 
-    pub(super) fn number(&self) -> Round {
-        self.number
+    pub(super) fn phase(&self) -> Phase {
+        self.phase
     }
 
-    /// A job of one agent has no need to say where something happened.
-    pub(super) fn name_of(&self, agent: usize) -> Option<NodeName> {
-        (self.names.len() > 1).then(|| self.names[agent].clone())
+    /// When the workers started or, until then, when the round was formed.
+    pub(super) fn started(&self) -> Duration {
+        self.started
     }
 
-    pub(super) fn is_over(&self) -> bool {
-        self.phase == Phase::Over
+    /// Whether the round cannot leave its phase without a word from this agent.
+    pub(super) fn waits_for(&self, agent: usize) -> bool {
+        let tally = if self.phase == Phase::Planning { &self.planned } else { &self.done };
+        !tally.holds[agent]
     }
 
-    /// Takes in one agent's message, and gives the message for all agents, if there is one.
-    pub(super) fn handle(
-        &mut self,
-        now: Duration,
-        agent: usize,
-        envelope: Envelope<AgentMessage>,
-    ) -> Option<Answer> {
-        let round = self.number;
-        // A wish to end the job holds whichever round its sender was in.
-        let ends_job = matches!(&envelope.message, AgentMessage::Failure { cause, .. } if !cause.allows_restart());
-        if envelope.round != round && !ends_job {
-            return None;
+    pub(super) fn is_any_done(&self) -> bool {
+        self.done.count > 0
+    }
+
+    pub(super) fn are_all_done(&self) -> bool {
+        self.done.is_unanimous()
+    }
+
+    /// What an agent that is done would exit with, were it alone.
+    pub(super) fn status_of(&self, agent: usize) -> u8 {
+        self.statuses.iter().find(|&&(other, _)| other == agent).map_or(0, |&(_, status)| status)
+    }
+
+    /// Gives whether this agent was the last to plan the round.
+    pub(super) fn note_planned(&mut self, agent: usize) -> bool {
+        self.planned.set(agent, true) && self.planned.is_unanimous()
+    }
+
+    pub(super) fn start(&mut self, now: Duration) {
+        (self.phase, self.started) = (Phase::Running, now);
+    }
+
+    /// Gives whether the round was running until now.
+    pub(super) fn stop(&mut self, reason: Option<&Blame>) -> bool {
+        let was_running = mem::replace(&mut self.phase, Phase::Stopping) == Phase::Running;
+        if was_running {
+            self.stop_reason = reason.cloned();
         }
-        let message = match (self.phase, envelope.message) {
-            (Phase::Over, _) => None,
-            // The agent's wait for the others ran out just as the last of them joined.
-            (_, AgentMessage::Failure { cause: Cause::Absent(_), .. }) => None,
-            (Phase::Planning, AgentMessage::Planned) => self.on_planned(now, agent),
-            (Phase::Planning, AgentMessage::Failure { cause, .. }) => {
-                Some(self.end_between_rounds(agent, cause))
+        was_running
+    }
+
+    /// Gives whether the round has hung.
+    pub(super) fn note_quiet(&mut self, agent: usize, is_quiet: bool) -> bool {
+        self.quiet.set(agent, is_quiet);
+        self.phase == Phase::Running && self.quiet.is_unanimous()
+    }
+
+    pub(super) fn note_failure(&mut self, onset: Duration, agent: Option<usize>, blame: Blame) {
+        let kind = Kind::of(&blame.cause);
+        match (agent, &blame.cause) {
+            (Some(agent), Cause::Failed(_)) if kind != Kind::Secondary => {
+                self.failed.set(agent, true);
             }
-            (Phase::Planning, _) => None,
-            (_, AgentMessage::Quiet(is_quiet)) => self.on_quiet(now, agent, is_quiet),
-            (_, AgentMessage::Failing) => self.stop(None),
-            (_, AgentMessage::Failure { cause, age }) => {
-                self.on_failure(now.saturating_sub(age), Some(agent), cause)
-            }
-            (_, AgentMessage::Done { status, has_succeeded }) => {
-                self.on_done(now, agent, status, has_succeeded)
-            }
-            (_, AgentMessage::Planned | AgentMessage::Heartbeat | AgentMessage::Payload(_)) => None,
+            (Some(_), Cause::Lost(_)) if self.lost.is_none() => self.lost = Some(blame.clone()),
+            _ => {}
+        }
+        let precedence = root_cause::precedence(onset, kind);
+        if self.candidate.as_ref().is_none_or(|best| precedence < best.precedence) {
+            self.candidate = Some(CandidateCause { precedence, agent, blame });
+        }
+    }
+
+    pub(super) fn note_done(&mut self, agent: usize, status: u8, has_succeeded: bool) {
+        if self.done.set(agent, true) {
+            self.succeeded.set(agent, has_succeeded);
+            self.statuses.extend((status != 0).then_some((agent, status)));
+        }
+    }
+
+    pub(super) fn conclude(&mut self, now: Duration) -> Conclusion {
+        let (blamed, blame) = match self.candidate.take() {
+            // A signal or a timeout that found every worker finished has stopped nothing.
+            _ if self.succeeded.is_unanimous() => (None, None),
+            Some(candidate) => (candidate.agent, Some(candidate.blame)),
+            None => (None, self.stop_reason.take()),
         };
-        message.map(|message| Envelope { round, message })
-    }
-
-    /// Gives up on an agent.
-    pub(super) fn lose(&mut self, now: Duration, agent: usize, fault: PeerFault) -> Vec<Answer> {
-        let age = if let PeerFault::Silent(silence) = fault { silence } else { Duration::ZERO };
-        let (round, cause) = (self.number, Cause::Lost(fault));
-        let blame = Blame { node: self.name_of(agent), cause: cause.clone() };
-        let messages = if self.reports.done.holds[agent] {
-            // Its part is done, so this round can end without it. No other can begin.
-            self.reports.restart_blocker.get_or_insert(blame);
-            vec![AgentMessage::Quiet(true)]
-        } else {
-            self.reports.lost.get_or_insert(blame);
-            vec![
-                AgentMessage::Failure { cause, age },
-                AgentMessage::Done { status: 0, has_succeeded: false },
-            ]
-        };
-        messages
-            .into_iter()
-            .filter_map(|message| self.handle(now, agent, Envelope { round, message }))
-            .collect()
-    }
-
-    fn on_planned(&mut self, now: Duration, agent: usize) -> Option<CoordinatorMessage> {
-        self.reports.planned.set(agent, true);
-        self.reports.planned.is_unanimous().then(|| {
-            (self.phase, self.started) = (Phase::Running, now);
-            CoordinatorMessage::Start
-        })
-    }
-
-    fn end_between_rounds(&mut self, agent: usize, cause: Cause) -> CoordinatorMessage {
-        self.phase = Phase::Over;
-        let mut result = RoundResult::of(self.name_of(agent), cause);
-        // A lone node that is stopped in a crash loop exits with the status of its last crash.
-        if let (Some(Cause::Stopped(_)), Some(status), 1) =
-            (result.cause(), self.last_status, self.names.len())
-        {
-            result.status = status;
-        }
-        CoordinatorMessage::Result(result.into())
-    }
-
-    fn on_quiet(
-        &mut self,
-        now: Duration,
-        agent: usize,
-        is_quiet: bool,
-    ) -> Option<CoordinatorMessage> {
-        self.reports.quiet.set(agent, is_quiet);
-        let has_hung = self.phase == Phase::Running && self.reports.quiet.is_unanimous();
-        has_hung.then(|| self.on_failure(now, None, Cause::Hung))?
-    }
-
-    fn on_failure(
-        &mut self,
-        onset: Duration,
-        agent: Option<usize>,
-        cause: Cause,
-    ) -> Option<CoordinatorMessage> {
-        let precedence = root_cause::precedence(onset, Kind::of(&cause));
-        let blame = Blame { node: agent.and_then(|agent| self.name_of(agent)), cause };
-        if !blame.cause.allows_restart() {
-            self.reports.restart_blocker.get_or_insert_with(|| blame.clone());
-        }
-        if self.reports.candidate.as_ref().is_none_or(|best| precedence < best.precedence) {
-            self.reports.candidate =
-                Some(CandidateCause { precedence, agent, blame: blame.clone() });
-        }
-        // The first worker to be reported need not be the first that failed, so none is named yet.
-        self.stop(Some(blame).filter(|blame| !matches!(blame.cause, Cause::Failed(_))))
-    }
-
-    fn stop(&mut self, reason: Option<Blame>) -> Option<CoordinatorMessage> {
-        let was = mem::replace(&mut self.phase, Phase::Stopping);
-        (was == Phase::Running).then_some(CoordinatorMessage::Stop(reason))
-    }
-
-    fn on_done(
-        &mut self,
-        now: Duration,
-        agent: usize,
-        status: u8,
-        has_succeeded: bool,
-    ) -> Option<CoordinatorMessage> {
-        if self.reports.done.set(agent, true) {
-            self.reports.succeeded.set(agent, has_succeeded);
-            self.reports.statuses.extend((status != 0).then_some((agent, status)));
-        }
-        self.reports
-            .done
-            .is_unanimous()
-            .then(|| CoordinatorMessage::Result(self.conclude(now).into()))
-    }
-
-    fn conclude(&mut self, now: Duration) -> RoundResult {
-        let Reports { succeeded, statuses, candidate, restart_blocker, mut lost, .. } =
-            mem::replace(&mut self.reports, Reports::new(self.names.len()));
-        // A signal or a timeout that found every worker finished has stopped nothing.
-        let candidate = candidate.filter(|_| !succeeded.is_unanimous());
-        let blamed_agent = candidate.as_ref().and_then(|candidate| candidate.agent);
-        let blamed_status = statuses.iter().find(|&&(agent, _)| Some(agent) == blamed_agent);
-        let workers_status = blamed_status.or(statuses.first()).map_or(0, |&(_, status)| status);
-        let mut blame = candidate.map(|candidate| candidate.blame);
+        let blamed_status = self.statuses.iter().find(|&&(agent, _)| Some(agent) == blamed);
+        let workers_status = blamed_status.or(self.statuses.first()).map_or(0, |&(_, it)| it);
         // A stop in which some workers never got to save must not pass for a clean one.
-        if blame.as_ref().is_some_and(|blame| matches!(blame.cause, Cause::Stopped(_))) {
-            blame = lost.take().or(blame);
-        }
+        let blame = match blame {
+            Some(Blame { cause: Cause::Stopped(_), .. }) => self.lost.take().or(blame),
+            _ => blame,
+        };
         let status = match blame.as_ref().map(|blame| &blame.cause) {
             None | Some(Cause::Stopped(_)) => workers_status,
             Some(cause) => cause.status(),
         };
-        let mut result = RoundResult::last(blame, status);
-        self.decide_restart(now, &mut result, restart_blocker);
-        let is_named = |lost: &Blame| {
-            result.blame.as_ref() == Some(lost)
-                || matches!(&result.restart_blocker, Some(RestartBlocker::Cause(named)) if named == lost)
-        };
-        let also_lost = lost.filter(|lost| !is_named(lost));
-        RoundResult { also_lost, ..result }
-    }
-
-    fn decide_restart(&mut self, now: Duration, result: &mut RoundResult, blocker: Option<Blame>) {
-        self.phase = Phase::Over;
-        if !result.cause().is_some_and(Cause::allows_restart)
-            || self.number.0 >= self.policy.max_restarts
-        {
-            return;
+        Conclusion {
+            result: RoundResult::last(blame, status),
+            blamed,
+            has_failed_on_several: self.failed.count > 1,
+            duration: now - self.started,
+            lost: self.lost.take(),
         }
-        let is_hopeless =
-            NEVER_RETRIED.iter().chain(&self.policy.no_restart_on).any(|&it| it == result.status);
-        result.restart_blocker = if is_hopeless {
-            Some(RestartBlocker::Status)
-        } else {
-            blocker.map(RestartBlocker::Cause)
-        };
-        if result.restart_blocker.is_none() {
-            self.crashes = if now - self.started < STABLE_AFTER { self.crashes + 1 } else { 0 };
-            result.restart_after = Some(self.backoff());
-            (self.number, self.phase) = (self.number.next(), Phase::Planning);
-            self.last_status = Some(result.status);
-        }
-    }
-
-    /// Nothing for one crash, which may be bad luck; then twice as long each time.
-    fn backoff(&self) -> Duration {
-        self.crashes.checked_sub(2).map_or(Duration::ZERO, |doublings| {
-            FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACKOFF)
-        })
     }
 }

@@ -7,52 +7,48 @@ use std::time::Duration;
 use super::Outputs;
 use crate::event::Event;
 use crate::protocol::{
-    AgentRanks, Assignment, CoordinatorMessage, Envelope, LinkEvent, RendezvousConfig,
+    AgentRanks, Assignment, CoordinatorMessage, Envelope, LinkEvent, Past, RendezvousConfig, Term,
 };
-use crate::types::{Absence, Cause, MissingNodes, NodeName, PeerFault, Round, RoundResult};
+use crate::types::{
+    Absence, Cause, MissingNodes, NodeHistory, NodeName, PeerFault, Round, RoundResult,
+};
 
 /// A rendezvous that is quicker than this passes in silence. Two notices are this far apart too.
 const NOTICE_DELAY: Duration = Duration::from_secs(2);
 /// How often a notice is repeated while nothing changes.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
-enum Stage {
-    Joining,
-    /// The first half of the assignment has come.
-    Ranked(AgentRanks),
-    Assigned {
-        first_agents_workers: u32,
-    },
-    /// The last result has been delivered.
-    Over,
-}
-
+#[derive(Default)]
 pub(super) struct Client {
-    stage: Stage,
+    /// That of the latest coordinator to admit this node.
+    term: Option<Term>,
+    past: Option<Past>,
+    /// The first half of an assignment.
+    ranks: Option<AgentRanks>,
+    /// Whether the last result has been delivered.
+    is_over: bool,
     round: Round,
-    /// The coordinator's, once it has said.
-    heartbeat_timeout: Duration,
     missing: Option<MissingNodes>,
+    histories: Vec<NodeHistory>,
     last_notice: (Duration, Option<Absence>),
 }
 
 impl Client {
-    pub(super) fn new(config: &RendezvousConfig) -> Self {
-        Self {
-            stage: Stage::Joining,
-            round: Round::default(),
-            heartbeat_timeout: config.heartbeat_timeout,
-            missing: None,
-            last_notice: (Duration::ZERO, None),
-        }
-    }
-
+    /// Whether this node has yet to get a place, or to be made a spare.
     pub(super) fn is_joining(&self) -> bool {
-        matches!(self.stage, Stage::Joining)
+        self.past.is_none() && !self.is_over
     }
 
     pub(super) fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Over)
+        self.is_over
+    }
+
+    pub(super) fn term(&self) -> Option<Term> {
+        self.term
+    }
+
+    pub(super) fn past(&self) -> Option<Past> {
+        self.past
     }
 
     /// The latest round that the coordinator has named.
@@ -60,13 +56,18 @@ impl Client {
         self.round
     }
 
-    pub(super) fn heartbeat_timeout(&self) -> Duration {
-        self.heartbeat_timeout
-    }
-
     /// The coordinator's latest word on who is missing.
     pub(super) fn missing(&self) -> Option<&MissingNodes> {
         self.missing.as_ref()
+    }
+
+    /// Its latest word on what has become of the nodes.
+    pub(super) fn histories(&self) -> &[NodeHistory] {
+        &self.histories
+    }
+
+    pub(super) fn begin_session(&mut self, term: Term) {
+        (self.term, self.ranks, self.missing) = (Some(term), None, None);
     }
 
     pub(super) fn handle(
@@ -77,34 +78,42 @@ impl Client {
     ) -> Result<(), PeerFault> {
         use CoordinatorMessage as Message;
         self.round = round;
-        match (&self.stage, message) {
-            (Stage::Over, _) | (_, Message::Heartbeat) => {}
-            (_, Message::Result(result)) if result.is_last() => self.end(*result, outputs),
-            (Stage::Joining, Message::Admitted { heartbeat_timeout }) => {
-                (self.heartbeat_timeout, self.missing) = (heartbeat_timeout, None);
+        match (message, self.ranks.take()) {
+            _ if self.is_over => {}
+            (Message::Result(result), _) if result.is_last() => self.end(*result, outputs),
+            (Message::Refused(reason), _) => self.give_up(None, Cause::Aborted(reason), outputs),
+            (Message::Missing(missing), None) if self.is_joining() => self.missing = Some(missing),
+            (Message::Missing(missing), None) => {
+                outputs.event(Event::Waiting(Absence::Nodes(missing)))
             }
-            (Stage::Joining, Message::Missing(missing)) => self.missing = Some(missing),
-            (Stage::Joining, Message::Refused(reason)) => {
-                self.give_up(None, Cause::Aborted(reason), outputs)
-            }
-            (Stage::Joining, Message::Ranks(own)) => self.stage = Stage::Ranked(own),
-            (Stage::Ranked(own), Message::Layout(world)) => {
-                let assignment = Assignment { own: own.clone(), world };
-                if !assignment.fits(&config.agent, config.size) {
+            (Message::Ranks(own), None) => self.ranks = Some(own),
+            (Message::Layout(world), Some(own)) => {
+                let assignment = Assignment { round, own, world };
+                if !assignment.fits(config) {
                     return Err(PeerFault::ImpossibleAssignment);
                 }
-                self.stage =
-                    Stage::Assigned { first_agents_workers: assignment.world.first_agents_workers };
+                self.note_place(Some(assignment.own.index));
                 outputs.deliver(LinkEvent::Assigned(assignment));
             }
-            (
-                Stage::Assigned { .. },
-                message @ (Message::Start | Message::Stop(_) | Message::Result(_)),
-            ) => {
+            (Message::Spare, None) if config.elasticity.is_some() => {
+                self.note_place(None);
+                outputs.deliver(LinkEvent::Spare);
+            }
+            (Message::Nodes(histories), None) => {
+                self.histories = histories.clone();
+                outputs.event(Event::Nodes(histories));
+            }
+            _ if self.is_joining() => return Err(PeerFault::OutOfTurn),
+            (Message::IdleNodeGone(blame), None) => outputs.event(Event::IdleNodeGone(blame)),
+            (Message::LeftOut(node, failures), None) => {
+                outputs.event(Event::NodeLeftOut { node, failures })
+            }
+            (Message::Cleared(node), None) => outputs.event(Event::NodeCleared { node }),
+            (message @ (Message::Start | Message::Stop(_) | Message::Result(_)), None) => {
                 outputs.deliver(LinkEvent::Message(Envelope { round, message }));
             }
-            (&Stage::Assigned { first_agents_workers }, Message::Payload(bytes)) => {
-                outputs.deliver(LinkEvent::Payload { round, from: 0..first_agents_workers, bytes });
+            (Message::Payload { from, bytes }, None) => {
+                outputs.deliver(LinkEvent::Payload { round, from, bytes });
             }
             _ => return Err(PeerFault::OutOfTurn),
         }
@@ -114,6 +123,13 @@ impl Client {
     /// Ends the job for this node without the coordinator's word.
     pub(super) fn give_up(&mut self, node: Option<NodeName>, cause: Cause, outputs: &mut Outputs) {
         self.end(RoundResult::of(node, cause), outputs);
+    }
+
+    pub(super) fn end(&mut self, result: RoundResult, outputs: &mut Outputs) {
+        if !mem::replace(&mut self.is_over, true) {
+            let message = CoordinatorMessage::Result(result.into());
+            outputs.deliver(LinkEvent::Message(Envelope { round: self.round, message }));
+        }
     }
 
     /// Says who is missing, unless it is too soon to say so again.
@@ -132,10 +148,12 @@ impl Client {
         }
     }
 
-    fn end(&mut self, result: RoundResult, outputs: &mut Outputs) {
-        if !matches!(mem::replace(&mut self.stage, Stage::Over), Stage::Over) {
-            let message = CoordinatorMessage::Result(result.into());
-            outputs.deliver(LinkEvent::Message(Envelope { round: self.round, message }));
-        }
+    /// Begins a new wait, whose first moments pass in silence.
+    pub(super) fn reset_notice(&mut self, now: Duration) {
+        self.last_notice = (now, None);
+    }
+
+    fn note_place(&mut self, index: Option<u32>) {
+        self.past = self.term.map(|term| Past { founder: term.founder, round: self.round, index });
     }
 }

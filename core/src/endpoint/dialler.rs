@@ -7,29 +7,30 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{ConnectionId, Input, Output, Outputs};
-use crate::protocol::{
-    CoordinatorMessage, HANDSHAKE_TIMEOUT, Hello, RendezvousConfig, Session, Side,
-};
-use crate::types::{AgentId, PeerFault};
+use crate::protocol::{Connection, CoordinatorMessage, HANDSHAKE_TIMEOUT, Hello, Side, Token};
+use crate::types::{AgentId, Host, PeerFault};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 enum Step {
-    Pausing {
-        until: Duration,
-    },
+    Pausing { until: Duration },
     Resolving,
-    Connecting,
-    Calling {
-        connection: ConnectionId,
-        session: Box<Session>,
-        has_said_hello: bool,
-        until: Duration,
-    },
+    Connecting(SocketAddr),
+    Calling { call: Box<Call>, has_said_hello: bool, until: Duration },
+}
+
+/// A connection that this node has made.
+pub(super) struct Call {
+    pub(super) id: ConnectionId,
+    pub(super) connection: Connection,
+    pub(super) address: SocketAddr,
 }
 
 pub(super) struct Dialler {
+    target: (Host, u16),
+    /// How long a call may go without a byte in answer.
+    timeout: Duration,
     step: Step,
     pause: Duration,
     /// The coordinator's addresses that have yet to be tried before the next pause, last first.
@@ -40,9 +41,21 @@ pub(super) struct Dialler {
 }
 
 impl Dialler {
-    pub(super) fn new(fault: PeerFault, first_call: Duration) -> Self {
-        let step = Step::Pausing { until: first_call };
-        Self { step, pause: FIRST_PAUSE, addresses: Vec::new(), was_answered: false, fault }
+    pub(super) fn new(target: (Host, u16), fault: PeerFault, first_call: Duration) -> Self {
+        Self {
+            target,
+            timeout: HANDSHAKE_TIMEOUT,
+            step: Step::Pausing { until: first_call },
+            pause: FIRST_PAUSE,
+            addresses: Vec::new(),
+            was_answered: false,
+            fault,
+        }
+    }
+
+    /// Gives each call up after `timeout`, and so does not wait for TCP's growing pauses.
+    pub(super) fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Why the coordinator has not been reached.
@@ -50,31 +63,28 @@ impl Dialler {
         &self.fault
     }
 
-    pub(super) fn connection(&self) -> Option<ConnectionId> {
-        if let Step::Calling { connection, .. } = self.step { Some(connection) } else { None }
+    pub(super) fn connection_id(&self) -> Option<ConnectionId> {
+        if let Step::Calling { call, .. } = &self.step { Some(call.id) } else { None }
+    }
+
+    /// Whether the coordinator may have moved the session to this call already.
+    pub(super) fn has_said_hello(&self) -> bool {
+        matches!(self.step, Step::Calling { has_said_hello: true, .. })
     }
 
     pub(super) fn poll_transmit(&mut self) -> Option<Bytes> {
-        if let Step::Calling { session, .. } = &mut self.step {
-            session.poll_transmit()
-        } else {
-            None
-        }
+        let Step::Calling { call, .. } = &mut self.step else { return None };
+        call.connection.poll_transmit()
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Duration> {
         match self.step {
             Step::Pausing { until } | Step::Calling { until, .. } => Some(until),
-            Step::Resolving | Step::Connecting => None,
+            Step::Resolving | Step::Connecting(_) => None,
         }
     }
 
-    pub(super) fn handle_timeout(
-        &mut self,
-        now: Duration,
-        config: &RendezvousConfig,
-        outputs: &mut Outputs,
-    ) {
+    pub(super) fn handle_timeout(&mut self, now: Duration, outputs: &mut Outputs) {
         match self.step {
             Step::Calling { until, .. } if now >= until => {
                 self.fail(now, PeerFault::NoAnswer, outputs)
@@ -84,13 +94,13 @@ impl Dialler {
             }
             Step::Pausing { until } if now >= until => {
                 self.was_answered = false;
-                let host = &config.agent.coordinator;
+                let (host, port) = self.target.clone();
                 if let Ok(address) = host.as_str().parse::<IpAddr>() {
-                    self.addresses.push((address, config.port).into());
+                    self.addresses.push((address, port).into());
                     return self.connect(now, outputs);
                 }
                 self.step = Step::Resolving;
-                outputs.push(Output::Resolve(host.clone(), config.port));
+                outputs.push(Output::Resolve(host, port));
             }
             _ => {}
         }
@@ -101,8 +111,8 @@ impl Dialler {
         &mut self,
         now: Duration,
         input: Input<'_>,
-        config: &RendezvousConfig,
-        id: AgentId,
+        token: Option<&Token>,
+        own_id: AgentId,
         outputs: &mut Outputs,
     ) -> Option<SocketAddr> {
         match (&self.step, input) {
@@ -113,53 +123,52 @@ impl Dialler {
             (Step::Resolving, Input::Resolved(Err(error))) => {
                 self.fail(now, PeerFault::Unresolved(error), outputs)
             }
-            (Step::Connecting, Input::Connecting(Ok((connection, own_end)))) => {
-                let session =
-                    Session::new(Side::Dialler, config.token.as_ref(), id, connection.0).into();
-                let until = now + HANDSHAKE_TIMEOUT;
-                self.step = Step::Calling { connection, session, has_said_hello: false, until };
+            (&Step::Connecting(address), Input::Connecting(Ok((id, own_end)))) => {
+                let connection = Connection::new(Side::Dialler, token, own_id, id.0);
+                let call = Call { id, connection, address }.into();
+                self.step =
+                    Step::Calling { call, has_said_hello: false, until: now + self.timeout };
                 return Some(own_end);
             }
-            (Step::Connecting, Input::Connecting(Err(fault))) => self.fail(now, fault, outputs),
+            (Step::Connecting(_), Input::Connecting(Err(fault))) => self.fail(now, fault, outputs),
             (_, input) => outputs.discard_call(&input),
         }
         None
     }
 
-    /// Takes in bytes of the call. If a coordinator of this job has answered, returns the
-    /// connection, its session and that answer.
+    /// Takes in bytes of the call. If a coordinator of this job has answered, returns the call and
+    /// that answer. `hello` is asked for once the connection is ready for it.
     pub(super) fn receive(
         &mut self,
         now: Duration,
         bytes: &[u8],
-        hello: &Hello,
+        hello: impl FnOnce(ConnectionId) -> Hello,
         outputs: &mut Outputs,
-    ) -> Option<(ConnectionId, Box<Session>, CoordinatorMessage)> {
-        let Step::Calling { connection, session, has_said_hello, .. } = &mut self.step else {
-            return None;
-        };
-        session.feed(bytes);
-        let answer = session.next_answer();
-        if session.is_open() && !mem::replace(has_said_hello, true) {
-            session.send_hello(hello);
+    ) -> Option<(Box<Call>, CoordinatorMessage)> {
+        let Step::Calling { call, has_said_hello, until } = &mut self.step else { return None };
+        call.connection.feed(bytes);
+        let answer = call.connection.next_answer();
+        if call.connection.is_open() && !mem::replace(has_said_hello, true) {
+            call.connection.send_hello(&hello(call.id));
+            *until = now + self.timeout;
         }
-        outputs.flush(*connection);
+        outputs.flush(call.id);
         match answer.transpose()? {
             Ok(CoordinatorMessage::TurnedAway(reason)) => {
                 self.was_answered = true;
                 self.fault = PeerFault::Other(reason);
                 self.pause(now, outputs);
             }
-            Ok(answer) => {
-                if let Step::Calling { connection, session, .. } =
-                    mem::replace(&mut self.step, Step::Connecting)
-                {
-                    return Some((connection, session, answer));
-                }
-            }
+            Ok(answer) => return self.take_call().map(|call| (call, answer)),
             Err(fault) => self.fail(now, fault, outputs),
         }
         None
+    }
+
+    pub(super) fn send_after_hello(&mut self, encoded: Bytes) {
+        if let Step::Calling { call, has_said_hello: true, .. } = &mut self.step {
+            call.connection.send(encoded);
+        }
     }
 
     /// Gives up this call, and goes on to the next address.
@@ -179,24 +188,27 @@ impl Dialler {
     }
 
     pub(super) fn hang_up(&mut self, outputs: &mut Outputs) {
-        if let Step::Calling { connection, session, .. } =
-            mem::replace(&mut self.step, Step::Connecting)
-        {
-            outputs.close(connection, *session);
+        if let Some(call) = self.take_call() {
+            outputs.close(call.id, call.connection);
         }
+    }
+
+    fn take_call(&mut self) -> Option<Box<Call>> {
+        let step = mem::replace(&mut self.step, Step::Resolving);
+        if let Step::Calling { call, .. } = step { Some(call) } else { None }
     }
 
     fn pause(&mut self, now: Duration, outputs: &mut Outputs) {
         self.hang_up(outputs);
         let pause = if self.addresses.is_empty() { self.pause } else { Duration::ZERO };
-        self.pause = (self.pause + pause / 2).min(LONGEST_PAUSE);
+        self.pause = (self.pause + pause / 2).min(LONGEST_PAUSE).min(self.timeout / 8);
         self.step = Step::Pausing { until: now + pause };
     }
 
     fn connect(&mut self, now: Duration, outputs: &mut Outputs) {
         match self.addresses.pop() {
             Some(address) => {
-                self.step = Step::Connecting;
+                self.step = Step::Connecting(address);
                 outputs.push(Output::Connect(address));
             }
             None => self.fail(now, PeerFault::Unresolved("it has no address".into()), outputs),

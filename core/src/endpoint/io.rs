@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 
 use crate::event::Event;
-use crate::protocol::{AgentMessage, Envelope, LinkEvent, Session};
+use crate::protocol::{
+    AgentMessage, Connection, Envelope, LinkEvent, StoreAnswer, StoreError, StoreRequest,
+};
 use crate::types::{Host, Line, PeerFault};
 
 /// The driver's number for a connection. None is used twice, and later ones are higher.
@@ -20,8 +22,12 @@ pub enum Input<'a> {
     Tick,
     /// This node's agent has a message for the coordinator.
     Send(Envelope<AgentMessage>),
-    /// The answer to [`Output::Listen`].
-    Listening(Result<(), Line>),
+    /// The driver is about to drop the endpoint, which can spare the others a wait by saying so.
+    Close,
+    /// The answer to [`Output::Store`], which may take long.
+    Store(Result<StoreAnswer, StoreError>),
+    /// The answer to [`Output::Listen`], with the port. It comes before any other input.
+    Listening(Result<u16, Line>),
     /// The answer to [`Output::Resolve`], which may take long.
     Resolved(Result<Vec<SocketAddr>, Line>),
     /// The answer to [`Output::Connect`]: the new connection, and the address of this end.
@@ -39,10 +45,12 @@ pub enum Input<'a> {
 /// Something for the driver to do.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Output {
-    /// Listen on this port, on every address.
+    /// Listen on this port, or for 0 on any, on every address. Other listeners stay open.
     Listen(u16),
-    /// Close the listener.
-    StopListening,
+    /// Close the listener that has this port.
+    StopListening(u16),
+    /// Call the store. No other call is made until this one is answered.
+    Store(StoreRequest),
     /// Look up the addresses of this host and port.
     Resolve(Host, u16),
     /// Begin to connect.
@@ -84,9 +92,9 @@ impl Outputs {
         self.unflushed.insert(connection);
     }
 
-    pub(super) fn close(&mut self, connection: ConnectionId, session: Session) {
-        self.unflushed.remove(&connection);
-        self.push(Output::Close(connection, session.into_last_bytes()));
+    pub(super) fn close(&mut self, id: ConnectionId, connection: Connection) {
+        self.unflushed.remove(&id);
+        self.push(Output::Close(id, connection.into_last_bytes()));
     }
 
     /// Closes the connection that `input` brings, if any, since nothing wants it now.

@@ -1,82 +1,95 @@
-//! Node 0's side of every connection. It maps connections to agents, keeps their heartbeats, and
-//! drops those that never say who they are. What concerns the job is left to the coordinator.
+//! The coordinator's side of the network: its ports, and what becomes of each connection to them.
+//! What concerns the job is left to the coordinator.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::pending::{PendingConnection, PendingConnections};
+use super::session::CLOSE_GRACE;
+use super::sessions::{self, Sessions};
 use super::{ConnectionId, Input, Output, Outputs};
-use crate::coordinator::{self, Admission, Coordinator};
-use crate::event::Event;
+use crate::coordinator::{self, Coordinator, Succession};
 use crate::protocol::{
-    AgentMessage, CoordinatorMessage, Envelope, HANDSHAKE_TIMEOUT, Hello, Message,
-    RendezvousConfig, Session, Side, Token, heartbeat_interval,
+    Admission, AgentMessage, Call, Connection, CoordinatorMessage, Envelope, Hello, Message,
+    RendezvousConfig, RoundRecord, Side, Term, Token, heartbeat_interval,
 };
-use crate::rendezvous::Conflict;
-use crate::types::{AgentId, PeerFault};
+use crate::rendezvous::{Conflict, Rejection};
+use crate::types::{AgentId, Blame, Cause, PeerFault, Round};
 
-/// How many more connections than missing agents may be waiting to say who they are.
+/// How many more connections than the job has agents may be waiting to say who they are.
 const SPARE_CONNECTIONS: usize = 64;
-/// How many different strangers are reported. A port scan must not fill the log.
-const MAX_STRANGERS: usize = 20;
-/// How often the agents hear who is missing.
-const TICK: Duration = Duration::from_millis(500);
+/// How long an agent that has closed its connection is waited for, if the job could go on at once.
+const SHORT_CLOSE_GRACE: Duration = Duration::from_millis(300);
 
-/// A connection whose hello has yet to come.
-struct PendingConnection {
-    session: Session,
-    source: IpAddr,
-    since: Duration,
+/// Something that the coordinator has for its own node.
+pub(super) enum Local {
+    Message(Envelope<CoordinatorMessage>),
+    Record(RoundRecord),
 }
 
 pub(super) struct Server {
     coordinator: Coordinator,
     own_id: AgentId,
+    term: Term,
     token: Option<Token>,
     heartbeat_timeout: Duration,
-    is_listening: bool,
+    /// Where agents join.
+    join_port: Option<u16>,
+    /// Where they dial again. It differs from the first where that one goes to the framework.
+    redial_port: Option<u16>,
     /// Whether the coordinator's address is known to lead here.
     is_confirmed: bool,
     /// Where this node's own call to the coordinator's address comes from.
     own_call: Option<SocketAddr>,
-    /// Oldest first.
-    pending: BTreeMap<ConnectionId, PendingConnection>,
-    sessions: BTreeMap<ConnectionId, (AgentId, Session)>,
-    connections: BTreeMap<AgentId, ConnectionId>,
-    strangers: BTreeSet<(IpAddr, String)>,
-    next_tick: Duration,
+    pending: PendingConnections,
+    sessions: Sessions,
     next_heartbeat: Duration,
 }
 
 impl Server {
-    pub(super) fn new(config: &RendezvousConfig, own: Hello, now: Duration) -> Self {
+    /// `port` is the one that this node listens on. A job of one has none.
+    pub(super) fn new(
+        now: Duration,
+        config: &RendezvousConfig,
+        (own, term): (Hello, Term),
+        port: Option<u16>,
+        succession: Option<Succession>,
+    ) -> Self {
         Self {
             own_id: own.id,
-            coordinator: Coordinator::new(config, own),
+            coordinator: Coordinator::new(now, config, own, term.founder, succession),
+            term,
             token: config.token.clone(),
             heartbeat_timeout: config.heartbeat_timeout,
-            is_listening: config.size > 1,
+            join_port: port,
+            redial_port: port.filter(|_| config.elasticity.is_some()),
             is_confirmed: false,
             own_call: None,
-            pending: BTreeMap::new(),
-            sessions: BTreeMap::new(),
-            connections: BTreeMap::new(),
-            strangers: BTreeSet::new(),
-            next_tick: now,
+            pending: PendingConnections::default(),
+            sessions: Sessions::default(),
             next_heartbeat: now + heartbeat_interval(config.heartbeat_timeout),
         }
+    }
+
+    /// The job's status, if it has ended for all.
+    pub(super) fn job_status(&self) -> Option<u8> {
+        self.coordinator.status()
     }
 
     pub(super) fn is_confirmed(&self) -> bool {
         self.is_confirmed
     }
 
+    pub(super) fn confirm(&mut self, now: Duration) {
+        self.is_confirmed = true;
+        self.coordinator.confirm(now);
+    }
+
     /// Whether any agent may still be waiting to hear from this server.
     pub(super) fn has_waiting_agents(&self) -> bool {
-        !self.sessions.is_empty() || self.coordinator.owes_a_refusal()
+        self.sessions.len() > 0 || self.coordinator.owes_a_refusal()
     }
 
     pub(super) fn expect_own_call(&mut self, from: Option<SocketAddr>) {
@@ -84,131 +97,135 @@ impl Server {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Duration> {
-        let heartbeat =
-            (self.is_listening || !self.sessions.is_empty()).then_some(self.next_heartbeat);
-        heartbeat.into_iter().chain(self.is_listening.then_some(self.next_tick)).min()
+        let heartbeat = (self.sessions.len() > 0).then_some(self.next_heartbeat);
+        let timers = [
+            self.coordinator.poll_timeout(),
+            self.pending.poll_timeout(),
+            self.sessions.poll_timeout(),
+        ];
+        timers.into_iter().chain([heartbeat]).flatten().min()
     }
 
-    pub(super) fn poll_transmit(&mut self, connection: ConnectionId) -> Option<Bytes> {
-        match self.sessions.get_mut(&connection) {
+    pub(super) fn poll_transmit(&mut self, id: ConnectionId) -> Option<Bytes> {
+        match self.sessions.on(id) {
             Some((_, session)) => session.poll_transmit(),
-            None => self.pending.get_mut(&connection)?.session.poll_transmit(),
+            None => self.pending.get_mut(id)?.poll_transmit(),
         }
     }
 
-    /// Follow this and [`Self::handle_own`] with [`Self::poll_own`].
+    /// Follow this and the other `handle` methods with [`Self::poll_local`].
     pub(super) fn handle(&mut self, now: Duration, input: Input<'_>, outputs: &mut Outputs) {
+        self.pending.expects_redials = !self.coordinator.is_gathering();
         match input {
             Input::Tick => self.handle_timeout(now, outputs),
-            Input::Accepted(connection, from) if self.is_listening => {
-                self.accept(now, connection, from, outputs)
-            }
-            Input::OutOfFiles(limit) => self.run_out_of_files(limit, outputs),
-            Input::Received(connection, bytes) => {
-                if let Err(fault) = self.receive(now, connection, bytes, outputs) {
-                    self.lose(now, connection, fault, outputs);
+            // Without a second port the job runs all the same, but cannot mend a connection.
+            Input::Listening(port) => self.redial_port = port.ok(),
+            Input::Accepted(id, from) => self.accept(now, id, from, outputs),
+            Input::OutOfFiles(limit) => self.run_out_of_files(now, limit, outputs),
+            Input::Received(id, bytes) => {
+                if let Err(fault) = self.receive(now, id, bytes, outputs) {
+                    self.on_closed(now, id, fault, outputs);
                 }
             }
-            Input::Closed(connection, fault) => self.lose(now, connection, fault, outputs),
+            Input::Closed(id, fault) => self.on_closed(now, id, fault, outputs),
             input => outputs.discard_call(&input),
         }
     }
 
     /// Takes in a message from this node's own agent.
-    pub(super) fn handle_own(
-        &mut self,
-        now: Duration,
-        envelope: Envelope<AgentMessage>,
-        outputs: &mut Outputs,
-    ) {
-        match envelope.message {
-            AgentMessage::Payload(bytes) => {
-                self.broadcast(
-                    Envelope { round: envelope.round, message: CoordinatorMessage::Payload(bytes) },
-                    outputs,
-                );
-            }
-            _ => self.coordinator.handle_message(now, self.own_id, envelope),
-        }
+    pub(super) fn handle_own(&mut self, now: Duration, envelope: Envelope<AgentMessage>) {
+        self.coordinator.handle_message(now, self.own_id, envelope);
     }
 
-    /// Does what the coordinator has decided, up to the next message for this node's own agent.
-    pub(super) fn poll_own(
-        &mut self,
-        outputs: &mut Outputs,
-    ) -> Option<Envelope<CoordinatorMessage>> {
+    pub(super) fn handle_recorded(&mut self, now: Duration, round: Round) {
+        self.coordinator.handle_recorded(now, round);
+    }
+
+    /// Does what the coordinator has decided, up to the next thing for this node itself.
+    pub(super) fn poll_local(&mut self, outputs: &mut Outputs) -> Option<Local> {
         loop {
             match self.coordinator.poll_output()? {
-                coordinator::Output::Send(id, envelope) if id == self.own_id => {
-                    return Some(envelope);
-                }
-                coordinator::Output::Send(id, envelope) => {
-                    if let Some(&connection) = self.connections.get(&id)
-                        && let Some((_, session)) = self.sessions.get_mut(&connection)
-                    {
-                        session.send(envelope.encode());
-                        outputs.flush(connection);
+                coordinator::Output::Send(ids, envelope) => {
+                    self.sessions.send(&ids, &envelope, outputs);
+                    if ids.contains(&self.own_id) {
+                        return Some(Local::Message(envelope));
                     }
                 }
                 coordinator::Output::Broadcast(envelope) => {
-                    self.broadcast(envelope.clone(), outputs);
-                    return Some(envelope);
+                    self.sessions.broadcast(&envelope, outputs);
+                    return Some(Local::Message(envelope));
                 }
-                coordinator::Output::Disconnect(id) => self.disconnect(id, outputs),
-                coordinator::Output::StopListening => self.stop_listening(outputs),
-                coordinator::Output::Local(event) => outputs.deliver(event),
+                coordinator::Output::Disconnect(id) => self.sessions.end(id, outputs),
+                coordinator::Output::StopAdmitting => self.stop_admitting(outputs),
+                coordinator::Output::Record(round) => return Some(Local::Record(round)),
+                coordinator::Output::Event(event) => outputs.event(event),
             }
         }
     }
 
-    /// Gives way to another node's coordinator.
-    pub(super) fn close(mut self, outputs: &mut Outputs) {
-        for (connection, pending) in mem::take(&mut self.pending) {
-            outputs.close(connection, pending.session);
-        }
+    /// Tells every agent that this coordinator is leaving the job, and takes no more calls.
+    pub(super) fn take_leave(&mut self, message: CoordinatorMessage, outputs: &mut Outputs) {
         self.stop_listening(outputs);
+        self.pending.drop_all(None, outputs);
+        self.sessions.broadcast(&Envelope { round: self.coordinator.round(), message }, outputs);
     }
 
-    fn accept(
-        &mut self,
-        now: Duration,
-        connection: ConnectionId,
-        from: SocketAddr,
-        outputs: &mut Outputs,
-    ) {
+    /// Likewise, without waiting for them to hear it.
+    pub(super) fn close(mut self, message: CoordinatorMessage, outputs: &mut Outputs) {
+        self.take_leave(message, outputs);
+        self.sessions.end_all(outputs);
+    }
+
+    fn accept(&mut self, now: Duration, id: ConnectionId, from: SocketAddr, outputs: &mut Outputs) {
         let source = from.ip().to_canonical();
-        if self.own_call.is_some_and(|own| (own.ip(), own.port()) == (source, from.port())) {
-            self.is_confirmed = true;
-            return outputs.push(Output::Close(connection, Bytes::new()));
+        let is_own = self.own_call.take_if(|own| (own.ip(), own.port()) == (source, from.port()));
+        if is_own.is_some() {
+            self.confirm(now);
         }
-        if self.pending.len() >= self.coordinator.missing_count() as usize + SPARE_CONNECTIONS {
-            self.drop_oldest(PeerFault::SlowToJoin, outputs);
+        if is_own.is_some() || self.join_port.or(self.redial_port).is_none() {
+            return outputs.push(Output::Close(id, Bytes::new()));
         }
-        let session = Session::new(Side::Listener, self.token.as_ref(), self.own_id, connection.0);
-        self.pending.insert(connection, PendingConnection { session, source, since: now });
-        outputs.flush(connection);
+        if self.pending.len() >= self.expected_calls() + SPARE_CONNECTIONS {
+            self.pending.drop_oldest(outputs);
+        }
+        let connection = Connection::new(Side::Listener, self.token.as_ref(), self.own_id, id.0);
+        self.pending.insert(id, PendingConnection { connection, source, since: now });
+        outputs.flush(id);
+    }
+
+    /// How many of the job's agents may be calling at once.
+    fn expected_calls(&self) -> usize {
+        let redials = if self.coordinator.is_gathering() { 0 } else { self.sessions.len() };
+        self.coordinator.missing_count() as usize + redials
     }
 
     fn receive(
         &mut self,
         now: Duration,
-        connection: ConnectionId,
+        id: ConnectionId,
         bytes: &[u8],
         outputs: &mut Outputs,
     ) -> Result<(), PeerFault> {
-        if let Some((_, session)) = self.sessions.get_mut(&connection) {
+        if let Some((_, session)) = self.sessions.on(id) {
             session.feed(bytes);
-        } else if let Some(pending) = self.pending.get_mut(&connection) {
-            pending.session.feed(bytes);
-            outputs.flush(connection);
-            if let Some(hello) = pending.session.next_hello()? {
-                self.on_hello(now, connection, &hello, outputs);
+        } else if let Some(connection) = self.pending.get_mut(id) {
+            connection.feed(bytes);
+            outputs.flush(id);
+            if let Some(hello) = connection.next_hello()? {
+                self.on_hello(now, id, &hello, outputs)?;
             }
         }
-        while let Some((id, session)) = self.sessions.get_mut(&connection)
-            && let Some(envelope) = session.next_message()?
-        {
-            self.coordinator.handle_message(now, *id, envelope);
+        let Some((agent, session)) = self.sessions.on(id) else { return Ok(()) };
+        while let Some(envelope) = session.next_message::<Envelope<AgentMessage>>()? {
+            match envelope.message {
+                AgentMessage::Goodbye => {
+                    self.coordinator.handle_loss(now, agent, PeerFault::Closed, Duration::ZERO)
+                }
+                _ => self.coordinator.handle_message(now, agent, envelope),
+            }
+        }
+        if session.owes_acknowledgement() {
+            session.send_heartbeat(sessions::heartbeat(self.coordinator.round()), outputs);
         }
         Ok(())
     }
@@ -216,133 +233,141 @@ impl Server {
     fn on_hello(
         &mut self,
         now: Duration,
-        connection: ConnectionId,
+        id: ConnectionId,
         hello: &Bytes,
         outputs: &mut Outputs,
-    ) {
-        let Some(PendingConnection { mut session, source, .. }) = self.pending.remove(&connection)
-        else {
-            return;
+    ) -> Result<(), PeerFault> {
+        let Some(PendingConnection { mut connection, source, .. }) = self.pending.remove(id) else {
+            return Ok(());
         };
-        let admission = self.coordinator.handle_hello(now, source, hello);
-        self.is_confirmed |= !matches!(admission, Admission::Stranger(_));
-        match admission {
-            Admission::Admitted(id) => {
-                // An agent that dials again has given up its earlier connection.
-                self.disconnect(id, outputs);
-                self.connections.insert(id, connection);
-                self.sessions.insert(connection, (id, session));
-                return;
+        let hello = self.coordinator.examine(source, hello);
+        let is_stranger = matches!(hello, Err(Rejection::Stranger(_)));
+        let admission = match hello {
+            Ok(hello) => self.admit(now, source, hello),
+            Err(Rejection::Itself) => Err(None),
+            Err(Rejection::Conflict(conflict)) => Err(Some(CoordinatorMessage::Refused(
+                self.coordinator.handle_conflict(now, &conflict),
+            ))),
+            Err(Rejection::Stranger(fault)) => {
+                self.pending.report_stranger(source, fault.clone(), outputs);
+                Err(Some(CoordinatorMessage::TurnedAway(fault.to_string().into())))
             }
-            Admission::Refused(reason) => session.reject(CoordinatorMessage::Refused(reason)),
-            Admission::Stranger(fault) => {
-                session.reject(CoordinatorMessage::TurnedAway(fault.to_string().into()));
-                self.report_stranger(source, fault, outputs);
-            }
-            Admission::Itself => {}
+        };
+        if !is_stranger {
+            self.confirm(now);
         }
-        outputs.close(connection, session);
+        match admission {
+            Ok(caller) => {
+                let (term, heartbeat_timeout, port) =
+                    (self.term, self.heartbeat_timeout, self.redial_port);
+                let answer = |received, delivered| {
+                    let admission =
+                        Admission { term, heartbeat_timeout, port, received, delivered };
+                    let message = CoordinatorMessage::Admitted(admission);
+                    Envelope { round: self.coordinator.round(), message }.encode()
+                };
+                self.sessions.attach(caller, (id, connection), answer, outputs)
+            }
+            Err(answer) => {
+                answer.into_iter().for_each(|answer| connection.reject(answer));
+                outputs.close(id, connection);
+                Ok(())
+            }
+        }
     }
 
-    fn lose(
+    /// Gives the agent whose session goes on over this call, or else what to answer, if anything.
+    fn admit(
         &mut self,
         now: Duration,
-        connection: ConnectionId,
+        source: IpAddr,
+        hello: Hello,
+    ) -> Result<(AgentId, Call), Option<CoordinatorMessage>> {
+        let (id, call) = (hello.id, hello.call);
+        match self.sessions.latest_call(id) {
+            Some(latest) if call.connection < latest.connection => Err(None),
+            Some(latest) if call.session == latest.session => Ok((id, call)),
+            // The agent has given its session up. It calls again, and by then the job has too.
+            Some(_) => {
+                self.coordinator.handle_loss(now, id, PeerFault::Closed, Duration::ZERO);
+                Err(None)
+            }
+            None if call.received.is_some() => {
+                let index = hello.past.and_then(|past| past.index);
+                let node = Some(self.coordinator.name_of(&hello.agent, index));
+                Err(Some(CoordinatorMessage::Dropped(Blame {
+                    node,
+                    cause: Cause::Lost(PeerFault::GivenUp),
+                })))
+            }
+            None => match self.coordinator.admit(now, source, hello) {
+                Ok(()) => Ok((id, call)),
+                Err(reason) => Err(Some(CoordinatorMessage::Refused(reason))),
+            },
+        }
+    }
+
+    fn on_closed(
+        &mut self,
+        now: Duration,
+        id: ConnectionId,
         fault: PeerFault,
         outputs: &mut Outputs,
     ) {
-        match self.sessions.get(&connection) {
-            Some(&(id, _)) => self.coordinator.handle_loss(now, id, fault),
-            None => self.drop_pending(connection, fault, outputs),
+        match self.sessions.on(id) {
+            // Nothing is lost by taking the agent for missing until it calls again.
+            Some((agent, _)) if self.coordinator.is_gathering() => {
+                self.coordinator.handle_loss(now, agent, fault, Duration::ZERO)
+            }
+            Some(_) => {
+                let grace = if self.coordinator.can_do_without_one() {
+                    SHORT_CLOSE_GRACE
+                } else {
+                    CLOSE_GRACE
+                };
+                self.sessions.note_break(now, id, fault, grace, outputs);
+            }
+            None => self.pending.drop_one(id, fault, outputs),
         }
     }
 
     fn handle_timeout(&mut self, now: Duration, outputs: &mut Outputs) {
-        if self.is_listening && now >= self.next_tick {
-            self.next_tick = now + TICK;
-            self.coordinator.handle_tick(now);
-            while self
-                .pending
-                .values()
-                .next()
-                .is_some_and(|oldest| now >= oldest.since + HANDSHAKE_TIMEOUT)
-            {
-                self.drop_oldest(PeerFault::SlowToJoin, outputs);
-            }
+        self.pending.handle_timeout(now, outputs);
+        while let Some((id, fault, age)) = self.sessions.poll_expired(now) {
+            self.coordinator.handle_loss(now, id, fault, age);
         }
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + heartbeat_interval(self.heartbeat_timeout);
-            let heartbeat = Envelope {
-                round: self.coordinator.round(),
-                message: CoordinatorMessage::Heartbeat,
-            };
-            self.broadcast(heartbeat, outputs);
-            for (id, session) in self.sessions.values_mut() {
-                if let Err(fault) = session.count_heartbeat(self.heartbeat_timeout) {
-                    self.coordinator.handle_loss(now, *id, fault);
-                }
+            for (id, fault, age) in
+                self.sessions.beat(self.coordinator.round(), self.heartbeat_timeout, outputs)
+            {
+                self.coordinator.handle_loss(now, id, fault, age);
             }
         }
+        self.coordinator.handle_timeout(now);
     }
 
-    fn broadcast(&mut self, envelope: Envelope<CoordinatorMessage>, outputs: &mut Outputs) {
-        if self.sessions.is_empty() {
-            return;
-        }
-        let encoded = envelope.encode();
-        for (&connection, (_, session)) in &mut self.sessions {
-            session.send(encoded.clone());
-            outputs.flush(connection);
-        }
-    }
-
-    fn disconnect(&mut self, id: AgentId, outputs: &mut Outputs) {
-        if let Some(connection) = self.connections.remove(&id)
-            && let Some((_, session)) = self.sessions.remove(&connection)
-        {
-            outputs.close(connection, session);
+    fn stop_admitting(&mut self, outputs: &mut Outputs) {
+        if let Some(port) = self.join_port.take().filter(|&port| Some(port) != self.redial_port) {
+            outputs.push(Output::StopListening(port));
+            self.pending.drop_all(Some(PeerFault::LateToJoin), outputs);
         }
     }
 
     fn stop_listening(&mut self, outputs: &mut Outputs) {
-        if mem::take(&mut self.is_listening) {
-            outputs.push(Output::StopListening);
-        }
-        while !self.pending.is_empty() {
-            self.drop_oldest(PeerFault::LateToJoin, outputs);
+        let join_port = self.join_port.take().filter(|&port| Some(port) != self.redial_port);
+        for port in join_port.into_iter().chain(self.redial_port.take()) {
+            outputs.push(Output::StopListening(port));
         }
     }
 
-    fn run_out_of_files(&mut self, limit: u64, outputs: &mut Outputs) {
+    fn run_out_of_files(&mut self, now: Duration, limit: u64, outputs: &mut Outputs) {
         if self.pending.len() > self.coordinator.missing_count() as usize {
-            return self.drop_oldest(PeerFault::SlowToJoin, outputs);
+            return self.pending.drop_oldest(outputs);
         }
-        self.is_confirmed = true;
         self.coordinator.refuse(&Conflict::OutOfFiles(limit));
+        self.confirm(now);
         // The connections that are pending stay, to be told why.
-        if mem::take(&mut self.is_listening) {
-            outputs.push(Output::StopListening);
-        }
-    }
-
-    fn drop_oldest(&mut self, fault: PeerFault, outputs: &mut Outputs) {
-        if let Some(&oldest) = self.pending.keys().next() {
-            self.drop_pending(oldest, fault, outputs);
-        }
-    }
-
-    fn drop_pending(&mut self, connection: ConnectionId, fault: PeerFault, outputs: &mut Outputs) {
-        if let Some(PendingConnection { session, source, .. }) = self.pending.remove(&connection) {
-            outputs.close(connection, session);
-            self.report_stranger(source, fault, outputs);
-        }
-    }
-
-    fn report_stranger(&mut self, address: IpAddr, fault: PeerFault, outputs: &mut Outputs) {
-        if self.strangers.len() < MAX_STRANGERS
-            && self.strangers.insert((address, fault.to_string()))
-        {
-            outputs.event(Event::StrangerIgnored { address, fault });
-        }
+        self.stop_listening(outputs);
     }
 }

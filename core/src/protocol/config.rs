@@ -7,21 +7,29 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{Host, Line, MAX_WORKERS_PER_NODE, NodeName, Paragraph, Policy};
+use crate::types::{Elasticity, Host, Line, MAX_WORKERS_PER_NODE, NodeName, Paragraph, Policy};
 
 const MAX_SPARE_PORTS: usize = 1_024;
 
 /// Where and on what terms an agent meets the others.
 #[derive(Clone, Debug)]
 pub struct RendezvousConfig {
-    /// The coordinator's port, on the host in [`AgentInfo::coordinator`].
+    /// The coordinator's port, on the host in [`AgentInfo::coordinator`]. With a store, the two say
+    /// where this node will listen if it takes the lease, and port 0 is any.
     pub port: u16,
     /// The secret that every agent must prove, and that encrypts the link.
     pub token: Option<Token>,
     /// The job's identity. An agent with another is a stranger.
     pub job: Option<Line>,
-    /// How many agents the job has, this one included.
+    /// How many agents the job has or, if it is elastic, expects. This one counts.
     pub size: u32,
+    /// How the job's members may change, if they may.
+    pub elasticity: Option<Elasticity>,
+    /// A free port for the framework, should this node have rank 0. An elastic job needs one, since
+    /// its coordinator keeps its own port for nodes that come later.
+    pub framework_port: Option<u16>,
+    /// Whether a store says who the coordinator is. Only an elastic job can have one.
+    pub has_store: bool,
     /// Whatever else all must agree on, such as the framework, by name.
     pub shared_settings: BTreeMap<Line, Line>,
     /// What to call the agents.
@@ -46,6 +54,9 @@ impl RendezvousConfig {
             token: None,
             job: None,
             size: 1,
+            elasticity: None,
+            framework_port: None,
+            has_store: false,
             shared_settings: BTreeMap::new(),
             names: Names { noun: "node", hosts: BTreeMap::new() },
             agent: AgentInfo {
@@ -66,6 +77,16 @@ impl RendezvousConfig {
             heartbeat_timeout: Duration::MAX,
             policy,
         }
+    }
+
+    /// Whether no other agent will ever belong to the job.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.size == 1 && self.elasticity.is_none()
+    }
+
+    /// How long the job waits for nodes when it has too few.
+    pub(crate) fn replace_wait(&self) -> Duration {
+        self.elasticity.as_ref().map_or(Duration::ZERO, |it| it.replace_wait(self.join_timeout))
     }
 }
 
@@ -105,6 +126,11 @@ impl Names {
     pub(crate) fn of(&self, index: Option<u32>, hostname: Option<&Line>) -> NodeName {
         let listed = index.and_then(|index| self.hosts.get(&index)).map(Line::from);
         NodeName { noun: self.noun.into(), index, host: listed.or_else(|| hostname.cloned()) }
+    }
+
+    /// The name of `agent` while it has `index`, which need not be the one that it came with.
+    pub(crate) fn of_agent(&self, agent: &AgentInfo, index: Option<u32>) -> NodeName {
+        NodeName { index, ..self.of(agent.index, Some(&agent.hostname)) }
     }
 }
 

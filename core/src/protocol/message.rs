@@ -1,61 +1,17 @@
 //! The messages. Each is a line of JSON, which a collective's bytes may follow.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentInfo, AgentRanks, RendezvousConfig, WorldLayout};
+use super::{AgentRanks, Heartbeat, Hello, Introduction, WorldLayout};
 use crate::types::{
-    AgentId, Blame, Cause, Line, MissingNodes, Paragraph, PeerFault, Round, RoundResult,
+    AgentId, Blame, Cause, Line, MissingNodes, NodeHistory, NodeName, Paragraph, PeerFault, Round,
+    RoundResult,
 };
-
-/// Raised by any change that an older muster would misread. The channel, [`Introduction`],
-/// [`Envelope`], `TurnedAway` and `Refused` never change, so that two versions can say so.
-pub(crate) const PROTOCOL_VERSION: u32 = 3;
-
-/// The part of an agent's first message that every version can read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Introduction {
-    pub(crate) protocol: u32,
-    pub(crate) job: Option<Line>,
-    pub(crate) hostname: Line,
-}
-
-/// An agent's first message on each connection.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Hello {
-    #[serde(flatten)]
-    pub(crate) introduction: Introduction,
-    pub(crate) id: AgentId,
-    /// Always the first, since agents join only before it.
-    pub(crate) round: Round,
-    pub(crate) size: u32,
-    pub(crate) shared_settings: BTreeMap<Line, Line>,
-    pub(crate) agent: AgentInfo,
-    pub(crate) startup_error: Option<Paragraph>,
-}
-
-impl Hello {
-    pub(crate) fn new(config: &RendezvousConfig, id: AgentId) -> Self {
-        let hostname = config.agent.hostname.clone();
-        Self {
-            introduction: Introduction {
-                protocol: PROTOCOL_VERSION,
-                job: config.job.clone(),
-                hostname,
-            },
-            id,
-            round: Round::default(),
-            size: config.size,
-            shared_settings: config.shared_settings.clone(),
-            agent: config.agent.clone(),
-            startup_error: config.startup_error.clone(),
-        }
-    }
-}
 
 /// A message with its sender's round, so that a late one cannot be taken for news of the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,14 +27,16 @@ pub struct Envelope<M> {
 #[serde(rename_all = "kebab-case")]
 pub enum AgentMessage {
     /// The agent is alive.
-    Heartbeat,
+    Heartbeat(Heartbeat),
+    /// The agent has done its set-up, so that as a spare it could start at once.
+    Ready,
     /// The agent has its plan for the round, and can start.
     Planned,
     /// Whether its workers have written nothing for as long as the hang timeout.
     Quiet(bool),
     /// One of its workers has failed. Which failed first is known only when all are gone.
     Failing,
-    /// A reason to end the round. One that comes between rounds ends the job.
+    /// A reason to end the round. With one that no restart can cure, the agent leaves the job.
     Failure {
         /// What happened.
         cause: Cause,
@@ -94,6 +52,14 @@ pub enum AgentMessage {
     },
     /// A collective's bytes. Those of agent 0 go to every other agent.
     Payload(#[serde(skip)] Bytes),
+    /// The agent will not call again.
+    Goodbye,
+}
+
+impl AgentMessage {
+    pub(crate) fn is_wish_to_leave(&self) -> bool {
+        matches!(self, Self::Failure { cause, .. } if !cause.allows_restart())
+    }
 }
 
 /// From the coordinator to an agent.
@@ -104,11 +70,10 @@ pub enum CoordinatorMessage {
     TurnedAway(Line),
     /// There will be no job for this agent.
     Refused(Paragraph),
-    /// The agent has joined.
-    Admitted {
-        /// The timeout that holds for the whole job.
-        heartbeat_timeout: Duration,
-    },
+    /// The agent has joined, or its session goes on over this connection.
+    Admitted(Admission),
+    /// The coordinator has given up on the agent, and its session is over.
+    Dropped(Blame),
     /// Who has yet to join.
     Missing(MissingNodes),
     /// Asks for a heartbeat at once.
@@ -117,21 +82,70 @@ pub enum CoordinatorMessage {
     Ranks(AgentRanks),
     /// The part of the assignment that is the same for all.
     Layout(WorldLayout),
+    /// The agent has no place in the round.
+    Spare,
     /// The coordinator is alive.
-    Heartbeat,
+    Heartbeat(Heartbeat),
     /// Every agent has planned the round: start the workers.
     Start,
     /// Stop the workers, for this reason, or else because one has failed somewhere.
     Stop(Option<Blame>),
     /// The round is over, or the job cannot begin one.
     Result(Box<RoundResult>),
-    /// A collective's bytes, from agent 0.
-    Payload(#[serde(skip)] Bytes),
+    /// A node that had no workers is lost or has left.
+    IdleNodeGone(Blame),
+    /// This node has failed first in so many rounds in a row, and is left out.
+    LeftOut(NodeName, u32),
+    /// This node is no longer left out.
+    Cleared(NodeName),
+    /// What has become of the job's nodes so far.
+    Nodes(Vec<NodeHistory>),
+    /// A collective's bytes.
+    Payload {
+        /// The ranks of the sender's workers.
+        from: Range<u32>,
+        /// They travel after the JSON.
+        #[serde(skip)]
+        bytes: Bytes,
+    },
+    /// The coordinator's process is ending before its job does.
+    Goodbye,
+    /// The coordinator has lost its lease, and has killed its own workers.
+    Resigned(PeerFault),
+}
+
+/// The answer to a hello that is accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Admission {
+    /// Whose admission it is.
+    pub term: Term,
+    /// The timeout that holds for the whole job.
+    pub heartbeat_timeout: Duration,
+    /// Where to call if this connection breaks.
+    pub port: Option<u16>,
+    /// How many of the session's messages the coordinator has had.
+    pub received: u64,
+    /// How many of its own it takes for delivered. It sends all the others again.
+    pub delivered: u64,
+}
+
+/// One coordinator's time in one job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Term {
+    /// The job's first coordinator. It tells this job from another with the same name.
+    pub founder: AgentId,
+    /// How many times the job has changed coordinators.
+    pub number: u32,
 }
 
 pub(crate) trait Message: Serialize + DeserializeOwned {
     /// The bytes that travel after the JSON, if this message has any.
     fn payload(&mut self) -> Option<&mut Bytes> {
+        None
+    }
+
+    /// The heartbeat that this message is, if it is one.
+    fn heartbeat(&self) -> Option<Heartbeat> {
         None
     }
 
@@ -161,16 +175,28 @@ impl Message for AgentMessage {
     fn payload(&mut self) -> Option<&mut Bytes> {
         if let Self::Payload(bytes) = self { Some(bytes) } else { None }
     }
+
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        if let Self::Heartbeat(heartbeat) = self { Some(*heartbeat) } else { None }
+    }
 }
 
 impl Message for CoordinatorMessage {
     fn payload(&mut self) -> Option<&mut Bytes> {
-        if let Self::Payload(bytes) = self { Some(bytes) } else { None }
+        if let Self::Payload { bytes, .. } = self { Some(bytes) } else { None }
+    }
+
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        if let Self::Heartbeat(heartbeat) = self { Some(*heartbeat) } else { None }
     }
 }
 
 impl<M: Message> Message for Envelope<M> {
     fn payload(&mut self) -> Option<&mut Bytes> {
         self.message.payload()
+    }
+
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        self.message.heartbeat()
     }
 }

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Term;
 use crate::types::{AgentId, Host, Line, Round};
 
 /// The coordinator's lease, and what a successor needs to know. Its size does not depend on the job's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
-    /// The job's first coordinator. It tells this job from an earlier one with the same name.
-    pub founder: AgentId,
-    /// How many times the lease has changed hands.
-    pub term: u32,
+    /// Which job this is, and which of its coordinators.
+    pub term: Term,
     /// The coordinator.
     pub holder: AgentId,
     /// What its machine calls itself.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::LayoutError;
 use crate::protocol::{Hello, Introduction, Message, Names, PROTOCOL_VERSION};
-use crate::types::{Line, NodeName, Paragraph, PeerFault};
+use crate::types::{Elasticity, Line, NodeName, Paragraph, PeerFault};
 
 /// Why a newcomer is not admitted.
 #[derive(Debug, PartialEq, Eq)]
@@ -51,6 +51,10 @@ pub(crate) enum Conflict {
     OutOfFiles(u64),
     #[error("this node did not answer in time, and another has taken its rank")]
     Replaced,
+    #[error("the job that this node belonged to is gone, and another has taken its place")]
+    Superseded,
+    #[error("the job has just ended")]
+    Ended,
     #[error("the job has all its nodes already\nStart no more nodes than --nnodes says.")]
     Surplus,
 }
@@ -73,7 +77,7 @@ pub(crate) fn examine(
         if ours == theirs {
             return Ok(());
         }
-        let coordinator = names.of(Some(0), Some(&own.agent.hostname));
+        let coordinator = names.of(own.agent.index.or(Some(0)), Some(&own.agent.hostname));
         let (what, newcomer) = (what.to_owned(), newcomer.to_string());
         Err(Rejection::from(Conflict::Disagreement { what, coordinator, ours, newcomer, theirs }))
     };
@@ -95,13 +99,27 @@ pub(crate) fn examine(
     if let Some(error) = hello.startup_error {
         return Err(Conflict::StartupError { node, error }.into());
     }
-    agree(&format!("the number of {}s", names.noun), &own.size, &hello.size, &node)?;
+    let is_elastic = own.elasticity.is_some() || hello.elasticity.is_some();
+    if is_elastic {
+        let [ours, theirs] = [own, &hello]
+            .map(|it| it.elasticity.clone().unwrap_or(Elasticity::fixed(it.size)).options());
+        for ((option, ours), (_, theirs)) in ours.iter().zip(&theirs) {
+            agree(option, ours, theirs, &node)?;
+        }
+    } else {
+        agree(&format!("the number of {}s", names.noun), &own.size, &hello.size, &node)?;
+    }
     let unset = Line::from("none");
     for name in own.shared_settings.keys().chain(hello.shared_settings.keys()) {
         let [ours, theirs] = [own, &hello].map(|it| it.shared_settings.get(name).unwrap_or(&unset));
         agree(name.as_str(), ours, theirs, &node)?;
     }
-    if !hello.agent.is_possible(hello.size) {
+    let is_possible = match is_elastic {
+        true => hello.agent.is_possible(u32::MAX) && hello.agent.local_count == 1,
+        false => hello.agent.is_possible(hello.size),
+    };
+    let offers_port = hello.framework_port.is_some_and(|port| port != 0);
+    if !is_possible || offers_port != own.framework_port.is_some() {
         return Err(Rejection::Stranger(PeerFault::ImpossibleAgent));
     }
     Ok(hello)

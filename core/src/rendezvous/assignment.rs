@@ -14,6 +14,8 @@ pub struct Member {
     pub agent: AgentInfo,
     /// Where its connection came from; `None` for the coordinator's own.
     pub source: Option<IpAddr>,
+    /// The port that it offers the framework, in an elastic job.
+    pub framework_port: Option<u16>,
 }
 
 /// Why the agents cannot be given ranks: a cause, and on a second line its cure.
@@ -39,7 +41,8 @@ pub enum LayoutError {
     SharedAddress(String),
 }
 
-/// Lays out the ranks of `members`, which are in order and meet on `port`. There must be one.
+/// Lays out the ranks of `members`, which are in order. There must be one. Rank 0 gets `port`,
+/// unless its agent offers another.
 pub fn assign(
     members: &[&Member],
     names: &Names,
@@ -55,11 +58,14 @@ pub fn assign(
         AgentRanks { index, node_rank, ranks: first..world_size }
     };
     let places: Vec<_> = (0..).zip(agents.iter().zip(&node_ranks)).map(place).collect();
+    let hosts = hosts(members);
+    let framework_port = members[0].framework_port;
     let layout = WorldLayout {
         node_count: node_ranks.iter().max().map_or(0, |last| last + 1),
         world_size,
         first_agents_workers: places[0].ranks.end,
-        peers: peers(members, &places, port)?,
+        framework_address: framework_port.map(|port| (hosts(members[0]), port)),
+        peers: peers(members, &places, hosts, framework_port.unwrap_or(port))?,
         spare_ports: agents[0].spare_ports.clone(),
         imbalance: imbalance(&agents, &places, names),
     };
@@ -103,9 +109,21 @@ fn fills_nodes(agents: &[&AgentInfo], node_ranks: &[u32]) -> bool {
         })
 }
 
+/// Gives the host at which the others can reach a member's workers.
+fn hosts<'a>(members: &[&'a Member]) -> impl Fn(&Member) -> Host + use<'a> {
+    // The coordinator's own node may know it by a name, such as `localhost`, that is no use elsewhere.
+    let from_afar = |member: &Member| member.source.filter(|source| !source.is_loopback());
+    let remote = *members.iter().find(|member| from_afar(member).is_some()).unwrap_or(&members[0]);
+    move |member| {
+        (member.agent.address.clone().or(from_afar(member).map(Host::from)))
+            .unwrap_or_else(|| remote.agent.coordinator.clone())
+    }
+}
+
 fn peers(
     members: &[&Member],
     places: &[AgentRanks],
+    host_of: impl Fn(&Member) -> Host,
     port: u16,
 ) -> Result<Vec<(Host, u16)>, LayoutError> {
     let world = places.last().map_or(0, |last| last.ranks.end);
@@ -115,13 +133,9 @@ fn peers(
     if world > MAX_PEERS {
         return Err(LayoutError::TooManyPeers(world));
     }
-    // The coordinator's own node may know it by a name, such as `localhost`, that is no use elsewhere.
-    let from_afar = |member: &Member| member.source.filter(|source| !source.is_loopback());
-    let remote = members.iter().find(|member| from_afar(member).is_some()).unwrap_or(&members[0]);
     let mut peers = Vec::new();
     for (member, place) in members.iter().zip(places) {
-        let host = (member.agent.address.clone().or(from_afar(member).map(Host::from)))
-            .unwrap_or_else(|| remote.agent.coordinator.clone());
+        let host = host_of(member);
         let ports = member.agent.ports.iter().take(place.ranks.len());
         peers.extend(ports.map(|&port| (host.clone(), port)));
     }
@@ -138,7 +152,7 @@ fn imbalance(agents: &[&AgentInfo], places: &[AgentRanks], names: &Names) -> Opt
     let describe = |at: usize| {
         let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let (workers, devices) = share(at);
-        let name = names.of(Some(places[at].index), Some(&agents[at].hostname));
+        let name = names.of_agent(agents[at], Some(places[at].index));
         format!("{name} has {} and {}", counted(workers, "worker"), counted(devices, "device"))
     };
     let odd = (1..agents.len()).find(|&at| share(at) != share(0))?;

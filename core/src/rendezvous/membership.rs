@@ -18,7 +18,7 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    /// The agent that says `own` is the coordinator's, and so agent 0 whether it knew that or not.
+    /// The agent that says `own` is the coordinator's. It is agent 0, unless it was told otherwise.
     pub(super) fn new(own: &Hello, names: Names) -> Self {
         let mut membership = Self {
             names,
@@ -28,12 +28,13 @@ impl Membership {
             members: BTreeMap::new(),
             by_index: BTreeMap::new(),
         };
-        let agent = AgentInfo { index: Some(0), ..own.agent.clone() };
-        membership.insert(own.id, Member { agent, source: None });
+        let agent = AgentInfo { index: own.agent.index.or(Some(0)), ..own.agent.clone() };
+        membership
+            .insert(own.id, Member { agent, source: None, framework_port: own.framework_port });
         membership
     }
 
-    pub(super) fn own_id(&self) -> AgentId {
+    pub(crate) fn own_id(&self) -> AgentId {
         self.own_id
     }
 
@@ -75,8 +76,12 @@ impl Membership {
         }
     }
 
+    pub(crate) fn count(&self) -> u32 {
+        self.members.len() as u32
+    }
+
     pub(crate) fn missing_count(&self) -> u32 {
-        self.size.saturating_sub(self.members.len() as u32)
+        self.size.saturating_sub(self.count())
     }
 
     /// Names the missing, or those that have joined where the missing have no names.
@@ -103,6 +108,11 @@ impl Membership {
         unranked.sort_by_key(|(_, member)| (&member.agent.hostname, member.source));
         let mut unranked = unranked.into_iter();
         let holder = |index| self.by_index.get(&index).map(|id| (*id, &self.members[id]));
-        (0..self.size).filter_map(|index| holder(index).or_else(|| unranked.next())).collect()
+        let mut ordered: Vec<_> =
+            (0..self.size).filter_map(|index| holder(index).or_else(|| unranked.next())).collect();
+        // An elastic job can have more members than it expected.
+        ordered.extend(self.by_index.range(self.size..).filter_map(|(&index, _)| holder(index)));
+        ordered.extend(unranked);
+        ordered
     }
 }

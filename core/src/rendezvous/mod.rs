@@ -1,7 +1,8 @@
 //! Gathering a job's agents: who belongs, who is still alive, and which ranks each gets.
 //!
-//! A `Rendezvous` runs inside the coordinator until every agent has joined. `admission` judges a
-//! newcomer's hello, `membership` records who has joined, and [`assign`] lays out the ranks.
+//! A `Rendezvous` runs inside the coordinator until every agent has joined or, in an elastic job,
+//! until the last call is over. `admission` judges a newcomer's hello, `membership` records who has
+//! joined, and [`assign`] lays out the ranks.
 //!
 //! An agent that loses power leaves its connection open and its rank taken. So the rendezvous
 //! probes a member before it calls a second agent with that rank a duplicate, and it probes all
@@ -24,12 +25,12 @@ pub(crate) use membership::Membership;
 
 use crate::event::Event;
 use crate::protocol::{Hello, Names};
-use crate::types::{AgentId, PeerFault};
+use crate::types::{AgentId, Elasticity, PeerFault};
 
 /// A member that has been silent for this long is probed before the rendezvous completes.
 const STALE_AFTER: Duration = Duration::from_secs(1);
 /// How long a member has to answer a probe.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Something for the coordinator to do.
 #[derive(Debug, PartialEq, Eq)]
@@ -39,13 +40,21 @@ pub(crate) enum Decision {
     Dismiss(AgentId, Option<Conflict>),
     /// There will be no job.
     Fail(Conflict),
-    /// Every agent has joined.
+    /// The first round can be formed.
     Complete,
     Event(Event),
 }
 
 pub(crate) struct Rendezvous {
     pub(crate) members: Membership,
+    elasticity: Option<Elasticity>,
+    /// Whether the job's address is known to lead here. Until then, the other nodes may be
+    /// gathering elsewhere, and an elastic job must not start without them.
+    is_confirmed: bool,
+    /// When an elastic job that has enough nodes stops waiting for more.
+    last_call_ends: Option<Duration>,
+    /// How many of the missing have said that they cannot take part.
+    excused: u32,
     last_heard: BTreeMap<AgentId, Duration>,
     /// The members that owe an answer to a probe, and by when.
     probes: BTreeMap<AgentId, Duration>,
@@ -60,6 +69,10 @@ impl Rendezvous {
     pub(crate) fn new(own: &Hello, names: Names) -> Self {
         let mut rendezvous = Self {
             members: Membership::new(own, names),
+            elasticity: own.elasticity.clone(),
+            is_confirmed: false,
+            last_call_ends: None,
+            excused: 0,
             last_heard: BTreeMap::new(),
             probes: BTreeMap::new(),
             has_probed_all: false,
@@ -80,8 +93,33 @@ impl Rendezvous {
             return self.note_alive(now, hello.id);
         }
         self.contenders.retain(|&(id, _)| id != hello.id);
-        self.consider(now, hello.id, Member { agent: hello.agent, source: Some(source) });
+        let Hello { id, agent, framework_port, .. } = hello;
+        self.consider(now, id, Member { agent, source: Some(source), framework_port });
         self.advance(now);
+    }
+
+    pub(crate) fn confirm(&mut self, now: Duration) {
+        if !mem::replace(&mut self.is_confirmed, true) && self.elasticity.is_some() {
+            self.advance(now);
+        }
+    }
+
+    /// Stops waiting for one agent, if the job can start without it. Gives whether it can.
+    pub(crate) fn excuse_one(&mut self, now: Duration) -> bool {
+        let expected = self.members.count() + self.members.missing_count();
+        let can_start = self.is_enough(expected.saturating_sub(self.excused + 1));
+        if can_start {
+            self.excused += 1;
+            self.advance(now);
+        }
+        can_start
+    }
+
+    /// Cuts the last call short, if it has begun. Gives whether it had.
+    pub(crate) fn end_last_call(&mut self, now: Duration) -> bool {
+        self.last_call_ends = self.last_call_ends.and(Some(now));
+        self.advance(now);
+        self.last_call_ends.is_some()
     }
 
     pub(crate) fn note_alive(&mut self, now: Duration, id: AgentId) {
@@ -113,6 +151,9 @@ impl Rendezvous {
             self.decisions.push(Decision::Dismiss(id, reason));
             self.remove(now, id, PeerFault::NoAnswer);
         }
+        if self.last_call_ends.is_some_and(|end| now >= end) {
+            self.advance(now);
+        }
     }
 
     fn consider(&mut self, now: Duration, id: AgentId, newcomer: Member) {
@@ -120,7 +161,7 @@ impl Rendezvous {
             Some(holder) if holder == self.members.own_id() => {
                 self.decisions.push(Decision::Fail(self.members.duplicate(holder, &newcomer)));
             }
-            None if self.members.missing_count() > 0 => {
+            None if self.members.missing_count() > 0 || self.elasticity.is_some() => {
                 let node = self.members.insert(id, newcomer);
                 self.last_heard.insert(id, now);
                 let missing = self.members.missing_count();
@@ -141,7 +182,7 @@ impl Rendezvous {
         for (id, contender) in mem::take(&mut self.contenders) {
             self.consider(now, id, contender);
         }
-        if self.members.missing_count() > 0 {
+        if !self.has_all_it_waits_for(now) {
             return;
         }
         if !mem::replace(&mut self.has_probed_all, true) {
@@ -156,6 +197,20 @@ impl Rendezvous {
                 .map(|(id, _)| Decision::Dismiss(id, Some(Conflict::Surplus)));
             self.decisions.extend(surplus.chain([Decision::Complete]));
         }
+    }
+
+    /// Also begins the last call, or calls it off.
+    fn has_all_it_waits_for(&mut self, now: Duration) -> bool {
+        let Some(rules) = &self.elasticity else { return self.members.missing_count() == 0 };
+        let end = self.last_call_ends.unwrap_or(now.saturating_add(rules.last_call));
+        let has_enough = self.is_confirmed && self.is_enough(self.members.count());
+        self.last_call_ends = has_enough.then_some(end);
+        has_enough && (now >= end || self.members.missing_count() <= self.excused)
+    }
+
+    /// Whether an elastic job can have a round with this many nodes.
+    fn is_enough(&self, nodes: u32) -> bool {
+        self.elasticity.as_ref().is_some_and(|rules| rules.size_for(nodes).is_some())
     }
 
     fn probe(&mut self, now: Duration, id: AgentId) {

@@ -41,6 +41,14 @@ pub enum PeerFault {
     NoAnswer,
     #[error("it closed the connection")]
     Closed,
+    #[error("the connection to it was reset")]
+    Reset,
+    #[error("it did not answer when the workers had failed, so it is down, frozen or cut off")]
+    Unresponsive,
+    #[error("the coordinator had given up on it when it called again")]
+    GivenUp,
+    #[error("it could not renew its lease as coordinator: {0}")]
+    LeaseLost(Line),
     #[error(
         "nothing was heard from it within --heartbeat-timeout ({0:?}), so it is down, frozen or cut off"
     )]

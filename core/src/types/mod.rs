@@ -19,7 +19,9 @@ pub use elasticity::Elasticity;
 pub use fault::{Absence, MissingNodes, NodeName, PeerFault};
 pub use node_history::{NodeHistory, NodeState};
 pub use policy::{Deadline, Policy, Scheduler};
-pub use result::{Blame, Cause, Ending, FailedWorker, RestartBlocker, RoundResult};
+pub use result::{
+    Blame, Cause, Ending, FailedWorker, Restart, RestartBlocker, RoundResult, Shortage,
+};
 pub use signal::{Exit, Signal, UnknownSignal};
 pub use text::{Host, Line, NotAHost, Paragraph, printable, steers_terminal};
 

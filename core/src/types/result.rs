@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absence, Exit, Line, NodeName, Paragraph, PeerFault, STATUS_ABORTED, STATUS_TIMED_OUT, Signal,
+    Absence, Exit, Line, MissingNodes, NodeName, Paragraph, PeerFault, STATUS_ABORTED,
+    STATUS_TIMED_OUT, Signal,
 };
 
 /// The kind of end that an attempt, or the job, came to.
@@ -33,12 +34,21 @@ pub struct RoundResult {
     pub blame: Option<Blame>,
     /// What every node exits with, unless another round follows.
     pub status: u8,
-    /// If another round follows, how long every node waits before it.
-    pub restart_after: Option<Duration>,
+    /// How another round follows, if one does.
+    pub restart: Option<Restart>,
     /// Why no round follows, although a restart was left.
     pub restart_blocker: Option<RestartBlocker>,
     /// A node that was lost with its workers, if neither of the other fields names it.
     pub also_lost: Option<Blame>,
+}
+
+/// The terms on which another round follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restart {
+    /// How long every node waits before it.
+    pub delay: Duration,
+    /// Which of `--max-restarts` it is, from 1. A change of members does not count.
+    pub number: Option<u32>,
 }
 
 /// What rules out a restart.
@@ -54,7 +64,7 @@ pub enum RestartBlocker {
 impl RoundResult {
     /// The last result of a job.
     pub fn last(blame: Option<Blame>, status: u8) -> Self {
-        Self { blame, status, restart_after: None, restart_blocker: None, also_lost: None }
+        Self { blame, status, restart: None, restart_blocker: None, also_lost: None }
     }
 
     /// The end of a job that has no workers to give a status.
@@ -65,7 +75,7 @@ impl RoundResult {
 
     /// Whether the job ends with it.
     pub fn is_last(&self) -> bool {
-        self.restart_after.is_none()
+        self.restart.is_none()
     }
 
     /// The root cause, without its place.
@@ -111,6 +121,26 @@ pub enum Cause {
     Absent(Box<Absence>),
     /// muster refused, or could not go on.
     Aborted(Paragraph),
+    /// More nodes have come, and the workers were stopped so that the job can grow.
+    Growing {
+        /// How many nodes the round has.
+        from: u32,
+        /// How many the next one can have.
+        to: u32,
+    },
+    /// The job fell below its least size, and not enough nodes came in time.
+    TooFewNodes(Box<Shortage>),
+}
+
+/// Why a job has given up waiting for nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shortage {
+    /// What took it below its least size.
+    pub loss: Blame,
+    /// How long it waited.
+    pub waited: Duration,
+    /// Who was there in the end.
+    pub missing: MissingNodes,
 }
 
 impl Cause {
@@ -126,7 +156,10 @@ impl Cause {
             Self::Stopped(signal) => Ending::Stopped(*signal),
             Self::TimedOut => Ending::TimedOut,
             Self::Hung => Ending::Hung,
-            Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) => Ending::Aborted,
+            Self::Growing { .. } => Ending::Stopped(Signal::TERM),
+            Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) | Self::TooFewNodes(_) => {
+                Ending::Aborted
+            }
         }
     }
 
@@ -136,7 +169,10 @@ impl Cause {
             Self::Failed(worker) => worker.exit.status().max(1),
             Self::Stopped(signal) => signal.status(),
             Self::TimedOut | Self::Hung => STATUS_TIMED_OUT,
-            Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) => STATUS_ABORTED,
+            Self::Growing { .. } => Signal::TERM.status(),
+            Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) | Self::TooFewNodes(_) => {
+                STATUS_ABORTED
+            }
         }
     }
 

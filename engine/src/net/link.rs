@@ -16,6 +16,7 @@ use muster_core::types::{AgentId, Cause, Policy, Round, RoundResult};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::SocketEndpoint;
+use crate::store::Store;
 
 /// A node's link to the coordinator. Nothing in it blocks.
 ///
@@ -48,8 +49,8 @@ impl Link {
     }
 
     /// Begins the rendezvous.
-    pub fn open(config: RendezvousConfig) -> io::Result<Self> {
-        let mut endpoint = SocketEndpoint::new(config)?;
+    pub fn open(config: RendezvousConfig, store: Option<Box<dyn Store>>) -> io::Result<Self> {
+        let mut endpoint = SocketEndpoint::new(config, store)?;
         let waker = endpoint.waker()?;
         let ready = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let ((messages, to_send), (delivered, events)) = (mpsc::channel(), mpsc::channel());

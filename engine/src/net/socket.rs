@@ -13,12 +13,14 @@ pub(super) struct Connection {
     pub(super) stream: TcpStream,
     /// What the socket has yet to take of the latest bytes.
     unsent: Bytes,
+    /// Why a write failed. The system reports an error once, so a read then finds only the end.
+    pub(super) write_fault: Option<PeerFault>,
 }
 
 impl Connection {
     pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream, unsent: Bytes::new() })
+        Ok(Self { stream, unsent: Bytes::new(), write_fault: None })
     }
 
     /// Writes what `next` gives, for as long as the socket takes it. A socket that fails is left for
@@ -32,7 +34,11 @@ impl Connection {
             match self.stream.write(&self.unsent) {
                 Ok(written) => self.unsent.advance(written),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(_) => return,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error) => {
+                    self.write_fault.get_or_insert(fault_of(&error));
+                    return;
+                }
             }
         }
     }
@@ -75,7 +81,9 @@ pub(super) fn connect(address: SocketAddr) -> io::Result<(TcpStream, SocketAddr)
 pub(super) fn fault_of(error: &io::Error) -> PeerFault {
     match error.kind() {
         ErrorKind::ConnectionRefused => PeerFault::NotListening,
-        ErrorKind::ConnectionReset => PeerFault::Closed,
+        ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted => PeerFault::Reset,
+        // The system says this of a reset that follows the other end's close.
+        ErrorKind::BrokenPipe => PeerFault::Closed,
         _ => PeerFault::Other(error.to_string().into()),
     }
 }

@@ -4,21 +4,24 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use muster_core::endpoint::{ConnectionId, Endpoint, Input, Output};
-use muster_core::protocol::{AgentMessage, Envelope, LinkEvent, RendezvousConfig};
+use muster_core::protocol::{
+    AgentMessage, Envelope, LinkEvent, RendezvousConfig, StoreAnswer, StoreError, StoreRequest,
+};
 use muster_core::types::{Host, Line, PeerFault};
 use rustix::process::{Resource, getrlimit};
 
 use super::socket::{self, Connection};
 use crate::process::open_files;
+use crate::store::Store;
 
-/// Connections have the tokens after these two.
+/// Connections have the tokens after these two. All listeners share one.
 const LISTENER: Token = Token(0);
 const WAKER: Token = Token(1);
 /// The most sockets served in one turn.
@@ -28,7 +31,9 @@ const ACCEPTS_PER_TURN: usize = 32;
 /// The descriptors that muster may need besides those of the other nodes.
 const OTHER_FILES: u64 = 4_608;
 
-type Resolved = Result<Vec<SocketAddr>, Line>;
+/// Where a thread leaves the answer to a call that blocks. With a channel the endpoint would not be
+/// `Sync`, which `muster-runtime` needs it to be.
+type Pending<T> = Option<Arc<OnceLock<T>>>;
 
 /// One node's end of the link. Call [`Self::turn`] when it can be read, and at its deadline.
 pub struct SocketEndpoint {
@@ -37,31 +42,34 @@ pub struct SocketEndpoint {
     job_size: u32,
     poll: Poll,
     waker: Option<Arc<Waker>>,
-    listener: Option<TcpListener>,
+    /// By port.
+    listeners: HashMap<u16, TcpListener>,
     /// Whether connections may be waiting that the poll will not announce again.
     has_backlog: bool,
     connections: HashMap<ConnectionId, Connection>,
     last_token: Token,
-    /// Where the resolver's thread leaves its answer. With a channel this type would not be `Sync`,
-    /// which `muster-runtime` needs it to be.
-    resolver: Option<Arc<OnceLock<Resolved>>>,
+    resolving: Pending<Result<Vec<SocketAddr>, Line>>,
+    store: Option<Arc<Mutex<Box<dyn Store>>>>,
+    calling_store: Pending<Result<StoreAnswer, StoreError>>,
     delivered: Vec<LinkEvent>,
 }
 
 impl SocketEndpoint {
-    /// Begins the rendezvous.
-    pub fn new(config: RendezvousConfig) -> io::Result<Self> {
+    /// Begins the rendezvous. There must be a `store` if `config` says that the job has one.
+    pub fn new(config: RendezvousConfig, store: Option<Box<dyn Store>>) -> io::Result<Self> {
         let mut this = Self {
             job_size: config.size,
             endpoint: Endpoint::new(config, super::new_agent_id()?),
             started: Instant::now(),
             poll: Poll::new()?,
             waker: None,
-            listener: None,
+            listeners: HashMap::new(),
             has_backlog: false,
             connections: HashMap::new(),
             last_token: WAKER,
-            resolver: None,
+            resolving: None,
+            store: store.map(|store| Arc::new(Mutex::new(store))),
+            calling_store: None,
             delivered: Vec::new(),
         };
         // A job of one has its assignment at once, and no timer that would bring on a first turn.
@@ -110,9 +118,11 @@ impl SocketEndpoint {
             }
         }
         self.accept();
-        if let Some(resolved) = self.resolver.as_ref().and_then(|it| it.get().cloned()) {
-            self.resolver = None;
+        if let Some(resolved) = take_answer(&mut self.resolving) {
             self.handle(Input::Resolved(resolved));
+        }
+        if let Some(answer) = take_answer(&mut self.calling_store) {
+            self.handle(Input::Store(answer));
         }
         self.handle(Input::Tick);
         mem::take(&mut self.delivered)
@@ -145,7 +155,12 @@ impl SocketEndpoint {
             Output::Listen(port) => {
                 return Some(Input::Listening(self.listen(port).map_err(line_of)));
             }
-            Output::StopListening => self.listener = None,
+            Output::StopListening(port) => drop(self.listeners.remove(&port)),
+            Output::Store(request) => {
+                let unavailable =
+                    |error| Input::Store(Err(StoreError::Unavailable(line_of(error))));
+                return self.call_store(request).err().map(unavailable);
+            }
             Output::Resolve(host, port) => {
                 return self
                     .resolve(host, port)
@@ -167,46 +182,67 @@ impl SocketEndpoint {
         None
     }
 
-    fn listen(&mut self, port: u16) -> io::Result<()> {
+    fn listen(&mut self, port: u16) -> io::Result<u16> {
         let mut listener = socket::listen(port)?;
+        let port = listener.local_addr()?.port();
         self.poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
-        self.listener = Some(listener);
+        self.listeners.insert(port, listener);
+        // After a partition, each node has two connections for a moment.
         let size = u64::from(self.job_size);
-        open_files::raise_limit(2 * size + 256, size + OTHER_FILES);
+        open_files::raise_limit(2 * size + 256, 2 * size + OTHER_FILES);
+        Ok(port)
+    }
+
+    fn resolve(&mut self, host: Host, port: u16) -> io::Result<()> {
+        let look_up =
+            move || (host.as_str(), port).to_socket_addrs().map(Vec::from_iter).map_err(line_of);
+        self.resolving = self.in_thread("resolver", look_up)?;
         Ok(())
     }
 
-    /// The system's resolver blocks, so it gets a thread.
-    fn resolve(&mut self, host: Host, port: u16) -> io::Result<()> {
-        let waker = self.waker()?;
-        let answer = Arc::clone(self.resolver.insert(Arc::default()));
-        let look_up = move || {
-            let addresses = (host.as_str(), port).to_socket_addrs().map(Vec::from_iter);
-            answer.get_or_init(|| addresses.map_err(line_of));
+    fn call_store(&mut self, request: StoreRequest) -> io::Result<()> {
+        let store = self.store.clone().ok_or_else(|| io::Error::other("the job has no store"))?;
+        let call = move || store.lock().unwrap_or_else(PoisonError::into_inner).call(&request);
+        self.calling_store = self.in_thread("store", call)?;
+        Ok(())
+    }
+
+    fn in_thread<T: Send + Sync + 'static>(
+        &mut self,
+        name: &str,
+        call: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<Pending<T>> {
+        let (waker, pending) = (self.waker()?, Arc::new(OnceLock::new()));
+        let answer = Arc::clone(&pending);
+        thread::Builder::new().name(name.into()).spawn(move || {
+            answer.get_or_init(call);
             // It fails only if the endpoint is gone.
             let _ = waker.wake();
-        };
-        thread::Builder::new().name("resolver".into()).spawn(look_up).map(drop)
+        })?;
+        Ok(Some(pending))
     }
 
     fn accept(&mut self) {
         for _ in 0..ACCEPTS_PER_TURN {
-            let Some(listener) = self.listener.as_ref().filter(|_| self.has_backlog) else {
-                self.has_backlog = false;
-                return;
+            let would_block = |it: &io::Result<_>| {
+                it.as_ref().is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
             };
-            match listener.accept() {
+            let listeners = self.listeners.values().filter(|_| self.has_backlog);
+            match listeners.map(TcpListener::accept).find(|call| !would_block(call)) {
+                None => return self.has_backlog = false,
                 // If it cannot be added, the dialler sees its connection close, and tries again.
-                Ok((stream, from)) => {
+                Some(Ok((stream, from))) => {
                     if let Ok(connection) = self.add(stream) {
                         self.handle(Input::Accepted(connection, from));
                     }
                 }
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                Some(Err(error))
+                    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) =>
+                {
                     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
                     self.handle(Input::OutOfFiles(limit));
                 }
-                Err(error) => self.has_backlog = error.kind() != ErrorKind::WouldBlock,
+                Some(Err(_)) => {}
             }
         }
     }
@@ -230,7 +266,7 @@ impl SocketEndpoint {
         let mut buffer = [0; 16 << 10];
         while let Some(connection) = self.connections.get_mut(&id) {
             let fault = match connection.stream.read(&mut buffer) {
-                Ok(0) => PeerFault::Closed,
+                Ok(0) => connection.write_fault.take().unwrap_or(PeerFault::Closed),
                 Ok(count) => {
                     self.handle(Input::Received(id, &buffer[..count]));
                     continue;
@@ -244,10 +280,20 @@ impl SocketEndpoint {
     }
 }
 
+impl Drop for SocketEndpoint {
+    fn drop(&mut self) {
+        self.handle(Input::Close);
+    }
+}
+
 impl AsFd for SocketEndpoint {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poll.registry().as_fd()
     }
+}
+
+fn take_answer<T: Clone>(pending: &mut Pending<T>) -> Option<T> {
+    pending.take_if(|answer| answer.get().is_some())?.get().cloned()
 }
 
 fn line_of(error: io::Error) -> Line {
@@ -262,7 +308,8 @@ mod tests {
 
     #[test]
     fn a_job_of_one_has_a_turn_due_that_brings_its_assignment() {
-        let mut endpoint = SocketEndpoint::new(RendezvousConfig::alone(Policy::default())).unwrap();
+        let mut endpoint =
+            SocketEndpoint::new(RendezvousConfig::alone(Policy::default()), None).unwrap();
         assert!(endpoint.deadline().is_some_and(|due| due <= Instant::now()));
         assert!(endpoint.turn().iter().any(|event| matches!(event, LinkEvent::Assigned(_))));
     }

@@ -1,9 +1,10 @@
 //! What came of a job.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use muster_core::event::Event;
-use muster_core::types::{Attempt, Ending, RoundResult};
+use muster_core::types::{Attempt, Ending, NodeHistory, NodeState, RoundResult};
 
 use crate::output::Series;
 
@@ -14,6 +15,8 @@ pub struct Outcome {
     pub result: RoundResult,
     /// Every attempt that started on this node, in order.
     pub attempts: Vec<Attempt>,
+    /// What has become of the job's nodes. It is empty in a job of one.
+    pub nodes: Vec<NodeHistory>,
     /// What was collected for each metric.
     pub metrics: Vec<Series>,
     /// The date from which the attempts' times count.
@@ -23,25 +26,42 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The hosts that were left out, as `sbatch --exclude` takes them.
+    pub fn hosts_to_exclude(&self) -> Option<String> {
+        let left_out = self.nodes.iter().filter(|node| node.state == NodeState::LeftOut);
+        let hosts = BTreeSet::from_iter(left_out.map(|node| node.host.as_str()));
+        (!hosts.is_empty()).then(|| Vec::from_iter(hosts).join(","))
+    }
+
     pub(crate) fn of_step(step: Attempt, epoch: SystemTime) -> Self {
         let mut result = step.result.clone();
         if let (Ending::Stopped(signal), 0) = (result.ending(), result.status) {
             // However politely the step left, the job has not run.
             result.status = signal.status();
         }
-        Self { result, attempts: vec![step], metrics: Vec::new(), epoch, is_step: true }
+        Self {
+            result,
+            attempts: vec![step],
+            nodes: Vec::new(),
+            metrics: Vec::new(),
+            epoch,
+            is_step: true,
+        }
     }
 }
 
 #[derive(Default)]
 pub(crate) struct History {
     attempts: Vec<Attempt>,
+    nodes: Vec<NodeHistory>,
 }
 
 impl History {
     pub(crate) fn record(&mut self, event: Event) {
-        if let Event::AttemptEnded(attempt) = event {
-            self.attempts.push(*attempt);
+        match event {
+            Event::AttemptEnded(attempt) => self.attempts.push(*attempt),
+            Event::Nodes(nodes) => self.nodes = nodes,
+            _ => {}
         }
     }
 
@@ -51,6 +71,13 @@ impl History {
         metrics: Vec<Series>,
         epoch: SystemTime,
     ) -> Outcome {
-        Outcome { result, attempts: self.attempts.clone(), metrics, epoch, is_step: false }
+        Outcome {
+            result,
+            attempts: self.attempts.clone(),
+            nodes: self.nodes.clone(),
+            metrics,
+            epoch,
+            is_step: false,
+        }
     }
 }

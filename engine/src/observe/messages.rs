@@ -1,11 +1,11 @@
 //! Each event in words. The `event` field of a message names its kind, for readers of JSON logs.
 
 use muster_core::event::Event;
-use muster_core::types::{Attempt, Blame, Cause, RestartBlocker};
+use muster_core::types::{Attempt, Blame, Cause, Restart, RestartBlocker};
 use tracing::{debug, error, info, warn};
 
 use super::NEWS;
-use super::summary::{describe_attempt, describe_blame, describe_duration};
+use super::summary::{clause, describe_attempt, describe_duration, of_ranks};
 
 pub(crate) fn log(event: &Event) {
     match event {
@@ -19,6 +19,12 @@ pub(crate) fn log(event: &Event) {
                 "not encrypted, since MUSTER_TOKEN is unset"
             };
             debug!(event = "connected", "reached the coordinator; the link is {how}");
+        }
+        Event::Reconnecting(fault) => {
+            debug!(event = "reconnecting", "dialling the coordinator again: {fault}")
+        }
+        Event::Reconnected => {
+            info!(target: NEWS, event = "reconnected", "the link to the coordinator was interrupted, and works again");
         }
         Event::Waiting(absence) => warn!(target: NEWS, event = "waiting", "waiting: {absence}"),
         Event::StrangerIgnored { address, fault } => {
@@ -39,10 +45,49 @@ pub(crate) fn log(event: &Event) {
         Event::NodeLost { node, fault } => {
             debug!(event = "node_lost", "giving up on {node}: {fault}")
         }
-        Event::Assigned { node_rank, first_rank, workers, world_size } => debug!(
-            event = "assigned",
-            "all nodes have joined; this is node {node_rank}, with {workers} of {world_size} ranks from rank {first_rank}"
-        ),
+        Event::NodeArrived { node } => {
+            info!(target: NEWS, event = "node_arrived", "{node} has joined the running job")
+        }
+        Event::NodeRefused { reason } => {
+            warn!(target: NEWS, event = "node_refused", "going on without a node: {reason}")
+        }
+        Event::IdleNodeGone(blame) => {
+            warn!(target: NEWS, event = "idle_node_gone", "{}; it had no workers", describe_exit_of_node(blame));
+        }
+        Event::NodeLeftOut { node, failures } => {
+            warn!(target: NEWS, event = "node_left_out", "leaving out {node}, which was the first to fail {failures} times in a row");
+        }
+        Event::NodeCleared { node } => {
+            warn!(target: NEWS, event = "node_cleared", "taking {node} back, since the job fails in the same way without it");
+        }
+        Event::Nodes(_) => {}
+        Event::Assigned { node_rank, nodes, ranks, world_size, is_change } => {
+            let ranks = of_ranks(&Vec::from_iter(ranks.clone()));
+            let place = format!("node {node_rank} of {nodes}, with {ranks} of {world_size}");
+            match is_change {
+                true => info!(target: NEWS, event = "assigned", "this is now {place}"),
+                false => debug!(event = "assigned", "this is {place}"),
+            }
+        }
+        Event::Spare => {
+            info!(target: NEWS, event = "spare", "this node is a spare, and waits to be needed")
+        }
+        Event::Rejoining(blame) => {
+            warn!(target: NEWS, event = "rejoining", "{}; trying to join the job again", clause(blame));
+        }
+        Event::Elected { is_successor: false } => {
+            debug!(event = "elected", "this node holds the lease, and coordinates a new job")
+        }
+        Event::Elected { is_successor: true } => {
+            info!(target: NEWS, event = "elected", "this node has taken over as the job's coordinator");
+        }
+        Event::StoreUnavailable { error, time_left } => {
+            let left = describe_duration(*time_left);
+            warn!(target: NEWS, event = "store_unavailable", "cannot renew the lease: {error}; the workers go on for up to {left}");
+        }
+        Event::StoreAvailable => {
+            info!(target: NEWS, event = "store_available", "the lease is renewed again")
+        }
         Event::Planning { round } => debug!(event = "planning", "planning attempt {round}"),
         Event::OthersNotReady => {
             info!(target: NEWS, event = "others_not_ready", "waiting for the other nodes to finish their set-up");
@@ -60,13 +105,16 @@ pub(crate) fn log(event: &Event) {
             info!(target: NEWS, event = "others_not_done", "this node's workers have ended; waiting for the others");
         }
         Event::AttemptEnded(attempt) => log_attempt(attempt),
-        Event::Restarting { round, max_restarts, delay } => {
+        Event::Restarting { restart: Restart { delay, number }, max_restarts } => {
             let when = if delay.is_zero() {
                 "now".into()
             } else {
                 format!("in {}", describe_duration(*delay))
             };
-            warn!(target: NEWS, event = "restarting", "restarting {when} (restart {round} of {max_restarts})");
+            let cost = number.map_or("a change of nodes costs no restart".into(), |number| {
+                format!("restart {number} of {max_restarts}")
+            });
+            warn!(target: NEWS, event = "restarting", "restarting {when} ({cost})");
         }
         Event::Signalled(signal) => {
             warn!(target: NEWS, event = "signalled", "received {signal}; stopping the workers")
@@ -90,6 +138,9 @@ pub(crate) fn log(event: &Event) {
             let reason =
                 reason.as_ref().map_or("a worker elsewhere in the job failed".into(), clause);
             warn!(target: NEWS, event = "stopped_by_others", "{reason}; stopping the workers");
+        }
+        Event::Fenced(blame) => {
+            warn!(target: NEWS, event = "fenced", "{}; killing the workers, since others may have their ranks", clause(blame));
         }
         Event::StillStopping { grace_left } => {
             let left = describe_duration(*grace_left);
@@ -137,12 +188,20 @@ fn log_attempt(attempt: &Attempt) {
     if let Some(lost) = &result.also_lost {
         warn!(target: NEWS, event = "also_lost", "besides that, {}", clause(lost));
     }
-    if !result.is_last() {
-        error!(target: NEWS, event = "attempt_failed", "{}", describe_attempt(attempt, true));
+    match &result.blame {
+        _ if result.is_last() => {}
+        Some(blame @ Blame { cause: Cause::Stopped(_), .. }) => {
+            warn!(target: NEWS, event = "node_departed", "{}", describe_exit_of_node(blame));
+        }
+        Some(Blame { cause: Cause::Growing { .. }, .. }) => {}
+        _ => error!(target: NEWS, event = "attempt_failed", "{}", describe_attempt(attempt, true)),
     }
 }
 
-/// The first line of a blame, to go inside a sentence.
-fn clause(blame: &Blame) -> String {
-    describe_blame(blame).lines().next().unwrap_or_default().to_owned()
+/// A scheduler or an operator has taken this node away, and not the job.
+fn describe_exit_of_node(blame: &Blame) -> String {
+    match (&blame.node, &blame.cause) {
+        (Some(node), Cause::Stopped(signal)) => format!("{node} has left the job on {signal}"),
+        _ => clause(blame),
+    }
 }

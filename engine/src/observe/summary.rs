@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use muster_core::types::{
-    Attempt, Blame, Cause, Ending, Exit, FailedWorker, Line, Signal, WorkerOutcome, printable,
+    Attempt, Blame, Cause, Ending, Exit, FailedWorker, Line, Shortage, Signal, WorkerOutcome,
+    printable,
 };
 
 use super::{NEWS, Outcome};
@@ -52,6 +53,9 @@ impl Outcome {
             let verb = if self.result.blame.is_none() { "succeeded" } else { "ended" };
             tracing::info!(target: NEWS, event = "attempts", "the job {verb} after {} attempts", self.attempts.len());
         }
+        if let Some(hosts) = self.hosts_to_exclude() {
+            tracing::warn!(target: NEWS, event = "exclude", "to keep the next job off the hosts that kept failing: --exclude={hosts}");
+        }
         if let Some(width) = self.metrics.iter().map(|series| series.name.chars().count()).max() {
             let rows: Vec<_> = self.metrics.iter().map(|series| of_series(series, width)).collect();
             tracing::info!(target: NEWS, event = "metrics", "metrics\n{}", rows.join("\n"));
@@ -75,12 +79,23 @@ pub fn describe_blame(Blame { node, cause }: &Blame) -> String {
     match (node, cause) {
         (_, Cause::Failed(worker)) => describe_failure(worker),
         (_, Cause::Absent(absence)) => format!("--join-timeout ran out: {absence}"),
+        (_, Cause::Growing { from, to }) => format!("the job grows from {from} to {to} nodes"),
+        (_, Cause::TooFewNodes(shortage)) => {
+            let Shortage { loss, waited, missing } = &**shortage;
+            let (loss, waited) = (clause(loss), describe_duration(*waited));
+            format!("{loss}\nToo few nodes came within {waited}: {missing}")
+        }
         (Some(node), Cause::Lost(fault)) => format!("{node} was lost: {fault}"),
         (Some(node), Cause::Aborted(reason)) => format!("{node} could not go on: {reason}"),
         (None, Cause::Aborted(reason)) => reason.to_string(),
         (Some(node), _) => format!("{} on {node}", describe_ending(cause.ending())),
         (None, _) => describe_ending(cause.ending()),
     }
+}
+
+/// The first line of a blame, to go inside a sentence.
+pub(super) fn clause(blame: &Blame) -> String {
+    describe_blame(blame).lines().next().unwrap_or_default().to_owned()
 }
 
 /// Such as `rank 3 on birch exited with status 1`.
@@ -173,7 +188,7 @@ fn group<'a, K: PartialEq>(
 }
 
 /// Such as `ranks 0-2, 5`.
-fn of_ranks(ranks: &[u32]) -> String {
+pub(super) fn of_ranks(ranks: &[u32]) -> String {
     let runs = ranks.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

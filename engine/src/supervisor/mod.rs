@@ -8,7 +8,7 @@
 //! fn main() -> std::io::Result<std::process::ExitCode> {
 //!     let mut supervisor = Supervisor::split()?;
 //!     let process = Process { argv: vec!["hostname".into()], ..Process::default() };
-//!     let outcome = supervisor.run(&Options::default(), |_round| {
+//!     let outcome = supervisor.run(&Options::default(), |_round, _assignment| {
 //!         Ok((0..8).map(|rank| Worker::new(rank, rank, process.clone())).collect())
 //!     });
 //!     outcome.announce();
@@ -25,10 +25,10 @@ mod node;
 mod serving;
 mod wait;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+use std::{io, mem};
 
 use muster_core::agent::Input;
 use muster_core::collective::Reach;
@@ -44,6 +44,7 @@ use crate::output::{LogWriter, Logs, Metric, Router};
 use crate::process::Process;
 use crate::process::receiver::SignalReceiver;
 use crate::process::scratch::Scratch;
+use crate::store::Store;
 use crate::workers::fork::ForkServer;
 use crate::workers::{GroupSettings, Worker, WorkerGroup};
 use node::Node;
@@ -153,23 +154,29 @@ impl Supervisor {
     }
 
     /// Waits for the other nodes, and says meanwhile who is missing. From then on, all nodes start,
-    /// stop and restart together.
+    /// stop and restart together. Gives this node's first place, or `None` if it begins as a spare.
     pub fn join(
         &mut self,
         config: RendezvousConfig,
+        store: Option<Box<dyn Store>>,
         options: &Options,
-    ) -> Result<Assignment, Box<Outcome>> {
+    ) -> Result<Option<Assignment>, Box<Outcome>> {
         self.prepare(&options.policy);
         if self.node.agent.leaving().is_none() {
-            match Link::open(config) {
+            let is_elastic = config.elasticity.is_some();
+            match Link::open(config, store) {
                 Ok(link) => {
-                    self.node = Node::among_others(link, options.policy.clone(), self.scheduler)
+                    self.node = Node::among_others(link, options.policy.clone(), self.scheduler);
+                    self.node.is_elastic = is_elastic;
                 }
                 Err(error) => self.abort(format!("cannot wait for the other nodes: {error}")),
             }
         }
-        self.run_until(None, |node| node.is_finished() || node.assignment().is_some());
-        self.node.assignment().cloned().ok_or_else(|| self.finish().into())
+        self.run_until(None, |node| node.is_finished() || node.has_joined());
+        match self.node.has_joined() {
+            true => Ok(self.node.assignment().cloned()),
+            false => Err(self.finish().into()),
+        }
     }
 
     /// Runs one set-up step, with all its output on stderr. It is neither restarted nor taken for
@@ -179,24 +186,31 @@ impl Supervisor {
     }
 
     /// Runs the job to its end. `plan` is asked for each round's workers, once all processes of the
-    /// round before are gone. It may block: the loop goes on meanwhile, as in [`Self::serve_while`].
+    /// round before are gone, and is given this node's place if it has joined others. It may block:
+    /// the loop goes on meanwhile, as in [`Self::serve_while`].
     pub fn run(
         &mut self,
         options: &Options,
-        mut plan: impl FnMut(Round) -> Result<Vec<Worker>, Paragraph>,
+        mut plan: impl FnMut(Round, Option<&Assignment>) -> Result<Vec<Worker>, Paragraph>,
     ) -> Outcome {
         self.prepare(&options.policy);
         self.router.collect(&options.metrics);
         self.tell(Input::Begin);
         loop {
-            self.run_until(None, |node| node.is_finished() || node.plan_request.is_some());
-            let Some(round) = self.node.plan_request.take() else { return self.finish() };
+            self.run_until(None, |node| node.is_finished() || node.is_plan_wanted);
+            if !mem::take(&mut self.node.is_plan_wanted) {
+                return self.finish();
+            }
+            let Some(assignment) = self.node.agent.planning().cloned() else { continue };
+            let place = Some(&assignment).filter(|_| self.node.has_peers);
             let give_up = |cause: &Cause| {
                 observe::announce_blocked(cause);
                 cause.status()
             };
-            match self.serve_meanwhile(give_up, || plan(round)) {
-                Ok(workers) => self.accept_plan(round, workers, options),
+            match self.serve_meanwhile(give_up, || plan(assignment.round, place)) {
+                // The round has been called off meanwhile.
+                _ if self.node.is_plan_wanted || self.node.agent.planning().is_none() => {}
+                Ok(workers) => self.accept_plan(assignment.round, workers, options),
                 Err(refusal) => self.abort(refusal),
             }
         }
@@ -254,7 +268,7 @@ impl Supervisor {
     fn accept_plan(&mut self, round: Round, mut workers: Vec<Worker>, options: &Options) {
         let (count, settings) = (workers.len(), self.group_settings(options, false));
         let reach = match self.node.assignment() {
-            Some(Assignment { own, world }) if own.index == 0 => {
+            Some(Assignment { own, world, .. }) if own.index == 0 => {
                 Reach::Root { world_size: world.world_size }
             }
             Some(_) => Reach::Link,
@@ -284,7 +298,7 @@ impl Supervisor {
             round,
             host: options.host.clone(),
             is_step,
-            may_restart: round.0 < options.policy.max_restarts,
+            may_restart: self.node.is_elastic || round.0 < options.policy.max_restarts,
             reads_output: options.logs.is_some()
                 || !options.metrics.is_empty()
                 || options.policy.hang_timeout.is_some(),

@@ -2,7 +2,7 @@
 
 use muster_core::agent::{Agent, Input, Output, WorkerEvent};
 use muster_core::protocol::{AgentMessage, Assignment, Envelope, LinkEvent};
-use muster_core::types::{Attempt, Policy, Round, Scheduler};
+use muster_core::types::{Attempt, Policy, Scheduler};
 use std::time::Duration;
 
 use crate::control::ControlSocket;
@@ -14,6 +14,8 @@ use crate::workers::WorkerGroup;
 pub(super) struct Node {
     pub(super) agent: Agent,
     pub(super) has_peers: bool,
+    /// Whether the job's members may change, so that any round may be followed by another.
+    pub(super) is_elastic: bool,
     /// `None` once the agent has given it up.
     pub(super) link: Option<Link>,
     /// The workers of a round or of a set-up step, from their plan until their end.
@@ -22,7 +24,7 @@ pub(super) struct Node {
     pub(super) control: Option<ControlSocket>,
     pub(super) history: History,
     /// What the agent has for the supervisor's caller.
-    pub(super) plan_request: Option<Round>,
+    pub(super) is_plan_wanted: bool,
     pub(super) step: Option<Box<Attempt>>,
     /// Whether the caller has been given the job's outcome.
     pub(super) is_reported: bool,
@@ -43,11 +45,12 @@ impl Node {
         Self {
             agent,
             has_peers,
+            is_elastic: false,
             link: Some(link),
             workers: None,
             control: None,
             history: History::default(),
-            plan_request: None,
+            is_plan_wanted: false,
             step: None,
             is_reported: false,
         }
@@ -55,6 +58,11 @@ impl Node {
 
     pub(super) fn is_finished(&self) -> bool {
         self.agent.result().is_some()
+    }
+
+    /// Whether this node has got a place among several, or has been made a spare.
+    pub(super) fn has_joined(&self) -> bool {
+        self.assignment().is_some() || self.agent.is_spare()
     }
 
     /// This node's place among several.
@@ -115,7 +123,7 @@ impl Node {
         match (output, &mut self.link, &mut self.workers) {
             (Output::Send(envelope), Some(link), _) => link.send(envelope),
             (Output::Disconnect, ..) => self.link = None,
-            (Output::Plan(round), ..) => self.plan_request = Some(round),
+            (Output::Plan(_), ..) => self.is_plan_wanted = true,
             (Output::Command(command), _, Some(workers)) => workers.perform(command, router),
             (Output::StepEnded(step), ..) => self.step = Some(step),
             (Output::Event(event), ..) => {

@@ -19,7 +19,7 @@ pub struct Station {
 impl Station {
     /// Begins the roll call.
     pub fn new(meeting: Meeting) -> io::Result<Self> {
-        let endpoint = SocketEndpoint::new(meeting.into_config())?;
+        let endpoint = SocketEndpoint::new(meeting.into_config(), None)?;
         Ok(Self { endpoint, translator: Translator::default() })
     }
 
@@ -70,7 +70,7 @@ pub struct Link {
 impl Link {
     /// Begins the roll call.
     pub fn open(meeting: Meeting) -> io::Result<Self> {
-        let link = net::Link::open(meeting.into_config())?;
+        let link = net::Link::open(meeting.into_config(), None)?;
         let ready = link.fd().expect("an opened link has a descriptor").try_clone_to_owned()?;
         Ok(Self { link: link.into(), translator: RefCell::default(), ready })
     }

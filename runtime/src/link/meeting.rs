@@ -43,6 +43,9 @@ impl Meeting {
             token: self.token,
             job: self.job,
             size: self.members,
+            elasticity: None,
+            framework_port: None,
+            has_store: false,
             shared_settings: self.terms,
             names: self.names,
             agent: self.card,
@@ -64,7 +67,7 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub(crate) fn from_assignment(Assignment { own, world }: Assignment) -> Self {
+    pub(crate) fn from_assignment(Assignment { own, world, .. }: Assignment) -> Self {
         let table = Table {
             node_count: world.node_count,
             world_size: world.world_size,

@@ -172,6 +172,11 @@ impl Cause {
             internal::Cause::Lost(fault) => Self::Lost(fault.to_string().into()),
             internal::Cause::Absent(absence) => Self::Absent(absence.to_string().into()),
             internal::Cause::Aborted(why) => Self::Aborted(why),
+            // Only elastic jobs end so, and this API cannot start one.
+            cause @ (internal::Cause::Growing { .. } | internal::Cause::TooFewNodes(_)) => {
+                let blame = internal::Blame { node: None, cause };
+                Self::Aborted(Paragraph::new(&muster_engine::observe::describe_blame(&blame)))
+            }
         }
     }
 }

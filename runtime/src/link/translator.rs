@@ -37,9 +37,11 @@ impl Translator {
     /// Leaves out the events that [`News`] has no variant for.
     pub(super) fn news(&mut self, events: Vec<LinkEvent>) -> Vec<News> {
         let translate = |event| match event {
-            LinkEvent::Assigned(assignment) => {
+            LinkEvent::Assigned(assignment) if assignment.round == Round(0) => {
                 Some(News::Seated(Seat::from_assignment(assignment)))
             }
+            // The members of this API's jobs never change, so they keep their first seats.
+            LinkEvent::Assigned(_) | LinkEvent::Spare | LinkEvent::Detached { .. } => None,
             LinkEvent::Message(envelope) => self.order(envelope).map(News::Order),
             LinkEvent::Payload { from, bytes, .. } => {
                 Some(News::Parcel { from, bytes: bytes.into() })

@@ -120,8 +120,11 @@ impl Supervisor {
         options: &Options,
     ) -> Result<Seat, Box<Outcome>> {
         self.has_peers = true;
-        let joined = self.engine.join(meeting.into_config(), &options.to_internal());
-        joined.map(Seat::from_assignment).map_err(|outcome| {
+        let joined = self.engine.join(meeting.into_config(), None, &options.to_internal());
+        let seat = |place: Option<_>| {
+            Seat::from_assignment(place.expect("only an elastic job has spares"))
+        };
+        joined.map(seat).map_err(|outcome| {
             let is_absence = matches!(outcome.result.cause(), Some(Cause::Absent(_)));
             let mut outcome = self.end_job(*outcome);
             if let Some(error) = outcome.error.as_mut().filter(|_| is_absence) {
@@ -172,7 +175,7 @@ impl Supervisor {
         mut workers: impl FnMut(u32) -> Result<Vec<Worker>, String>,
     ) -> Outcome {
         let mut refusal = None;
-        let outcome = self.engine.run(&options.to_internal(), |round| {
+        let outcome = self.engine.run(&options.to_internal(), |round, _| {
             workers(round.0).map_err(|words| censored(refusal.insert(words)))
         });
         let is_alone = !self.has_peers;

@@ -51,7 +51,7 @@ impl Outcome {
     }
 
     pub(super) fn from_internal(outcome: observe::Outcome, has_peers: bool) -> Self {
-        let observe::Outcome { result, attempts, metrics, epoch, is_step } = outcome;
+        let observe::Outcome { result, attempts, metrics, epoch, is_step, .. } = outcome;
         // A set-up step concerns only its own member.
         let is_shared = has_peers && !is_step;
         let error = result.blame.as_ref().filter(|blame| match blame.cause {
@@ -74,6 +74,7 @@ impl Outcome {
     fn to_internal(&self) -> observe::Outcome {
         let failure = self.failure().filter(|_| self.error.is_none());
         observe::Outcome {
+            nodes: Vec::new(),
             result: result_of(self.ending, self.status, failure, self.error.as_deref()),
             attempts: self.attempts.iter().map(Attempt::to_internal).collect(),
             metrics: self.metrics.clone(),

@@ -10,7 +10,7 @@ pub use signals::DUPLICATE_WINDOW;
 
 use super::{Command, Remaining, WorkerEvent};
 use crate::event::Event;
-use crate::types::{Blame, Ending, Policy, Scheduler, Signal};
+use crate::types::{Blame, Cause, Ending, Policy, Scheduler, Signal};
 use exits::Exits;
 use signals::HeldSignals;
 
@@ -147,7 +147,10 @@ impl Lifecycle {
     pub(super) fn halt(&mut self, now: Duration, reason: Option<Blame>) {
         self.is_halted = true;
         let ending = reason.as_ref().map_or(Ending::Failed, |blame| blame.cause.ending());
+        let is_growing = matches!(&reason, Some(Blame { cause: Cause::Growing { .. }, .. }));
         let signal = match ending {
+            // Nobody else has signalled the workers, and no scheduler's deadline is near.
+            _ if is_growing => None,
             Ending::Stopped(signal) if Signal::PASSED_ON.contains(&signal) => Some(signal),
             _ => None,
         };
@@ -170,6 +173,14 @@ impl Lifecycle {
             // That failure may be the effect of one here, whose worker is still dying.
             Ending::Failed => self.enter(Phase::Settling, now),
             _ => self.stop(now),
+        }
+    }
+
+    /// Kills the workers, since a checkpoint that they wrote now could replace their successors'.
+    pub(super) fn fence(&mut self, now: Duration, reason: Blame) {
+        if self.is_working() || self.is_ending() {
+            self.emit(Event::Fenced(reason));
+            self.abandon(now, Ending::Aborted);
         }
     }
 

@@ -1,4 +1,4 @@
-//! One connection between an agent and the coordinator: its messages, and whether it is alive.
+//! One connection between an agent and the coordinator: its handshake, and its messages.
 
 use std::time::Duration;
 
@@ -11,21 +11,11 @@ use crate::types::{AgentId, PeerFault, Round};
 /// How long either end waits for the other's first message.
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each end sends this many heartbeats in the time for which the other may be silent.
-const HEARTBEATS_PER_TIMEOUT: u32 = 10;
-
-pub(crate) fn heartbeat_interval(timeout: Duration) -> Duration {
-    (timeout / HEARTBEATS_PER_TIMEOUT).clamp(Duration::from_millis(10), Duration::from_secs(86_400))
-}
-
-pub(crate) struct Session {
+pub(crate) struct Connection {
     channel: Channel,
-    /// This end's heartbeats since the other end was last heard. Counting them, and not seconds,
-    /// means that a node which was itself paused does not blame the others.
-    unanswered_heartbeats: u32,
 }
 
-impl Session {
+impl Connection {
     /// `own` never has two connections with one `number`.
     pub(crate) fn new(side: Side, token: Option<&Token>, own: AgentId, number: u64) -> Self {
         let mut nonce = [0; _];
@@ -34,7 +24,7 @@ impl Session {
             .update(&number.to_be_bytes())
             .finalize_xof()
             .fill(&mut nonce);
-        Self { channel: Channel::new(side, token, nonce), unanswered_heartbeats: 0 }
+        Self { channel: Channel::new(side, token, nonce) }
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -47,7 +37,6 @@ impl Session {
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) {
         self.channel.feed(bytes);
-        self.unanswered_heartbeats = 0;
     }
 
     pub(crate) fn send(&mut self, encoded: Bytes) {
@@ -63,8 +52,8 @@ impl Session {
         self.poll_transmit().unwrap_or_default()
     }
 
-    pub(crate) fn next_message<M: Message>(&mut self) -> Result<Option<M>, PeerFault> {
-        self.channel.next_message()?.as_ref().map(M::decode).transpose()
+    pub(crate) fn next_message(&mut self) -> Result<Option<Bytes>, PeerFault> {
+        self.channel.next_message()
     }
 
     /// Protocol 1 is not encrypted, so it gets only what it needs to refuse this agent.
@@ -84,7 +73,7 @@ impl Session {
         }
     }
 
-    /// Answers a hello with `TurnedAway` or `Refused`, in the form that the dialler can read.
+    /// Answers a hello with `TurnedAway`, `Refused` or `Dropped`, in the form that the dialler can read.
     pub(crate) fn reject(&mut self, message: CoordinatorMessage) {
         self.send(match self.channel.is_version_1() {
             true => message.encode(),
@@ -103,16 +92,6 @@ impl Session {
                 Ok(Some(refusal))
             }
             _ => Err(PeerFault::OutOfTurn),
-        }
-    }
-
-    /// Counts one heartbeat of this end. It is an error if the other has been silent for too many.
-    pub(crate) fn count_heartbeat(&mut self, timeout: Duration) -> Result<(), PeerFault> {
-        self.unanswered_heartbeats += 1;
-        if self.unanswered_heartbeats < HEARTBEATS_PER_TIMEOUT {
-            Ok(())
-        } else {
-            Err(PeerFault::Silent(timeout))
         }
     }
 }
