@@ -161,7 +161,7 @@ impl Lease {
             "spec": {
                 "holderIdentity": (record.state == LeaseState::Held).then_some(&record.hostname),
                 "leaseDurationSeconds": seconds.max(1),
-                "leaseTransitions": i32::try_from(record.term).unwrap_or(i32::MAX),
+                "leaseTransitions": i32::try_from(record.term.number).unwrap_or(i32::MAX),
                 "renewTime": value::timestamp(now),
             },
         })
