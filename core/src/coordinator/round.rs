@@ -64,6 +64,8 @@ pub(super) struct RoundState {
     started: Duration,
     planned: Tally,
     quiet: Tally,
+    /// When the agents that were lost after they had finished have surely been quiet for long enough.
+    lost_quiet_at: Duration,
     done: Tally,
     succeeded: Tally,
     failed: Tally,
@@ -83,6 +85,7 @@ impl RoundState {
             started: now,
             planned,
             quiet,
+            lost_quiet_at: Duration::ZERO,
             done,
             succeeded,
             failed,
@@ -139,10 +142,20 @@ impl RoundState {
         was_running
     }
 
-    /// Gives whether the round has hung.
-    pub(super) fn note_quiet(&mut self, agent: usize, is_quiet: bool) -> bool {
+    pub(super) fn note_quiet(&mut self, agent: usize, is_quiet: bool) {
         self.quiet.set(agent, is_quiet);
-        self.phase == Phase::Running && self.quiet.is_unanimous()
+    }
+
+    /// A lost agent can no longer say when it falls quiet, and may have written a moment ago.
+    pub(super) fn assume_quiet_from(&mut self, agent: usize, time: Duration) {
+        if self.quiet.set(agent, true) {
+            self.lost_quiet_at = time;
+        }
+    }
+
+    /// From when the round counts as hung, if every agent is quiet.
+    pub(super) fn hung_from(&self) -> Option<Duration> {
+        (self.phase == Phase::Running && self.quiet.is_unanimous()).then_some(self.lost_quiet_at)
     }
 
     pub(super) fn note_failure(&mut self, onset: Duration, agent: Option<usize>, blame: Blame) {

@@ -132,7 +132,7 @@ impl Job {
         self.roster.remove(now, id, NodeState::Lost);
         self.review_by(now);
 
-        let is_elastic = self.elasticity.is_some();
+        let (is_elastic, hang_timeout) = (self.elasticity.is_some(), self.hang_timeout);
         let (Some(index), Some(current)) = (index, self.current()) else {
             return outbox.broadcast(CoordinatorMessage::IdleNodeGone(blame));
         };
@@ -146,20 +146,10 @@ impl Job {
             self.fail(now, age, Some(index), blame, outbox);
         } else {
             // Its part is done, so this round can end without it.
-            self.on_quiet(now, index, true, outbox);
+            current.state.assume_quiet_from(index, now.saturating_add(hang_timeout.unwrap_or_default()));
+            self.stop_if_hung(now, outbox);
         }
         self.conclude_if_done(now, outbox);
-    }
-
-    pub(in crate::coordinator) fn handle_timeout(&mut self, now: Duration, outbox: &mut Outbox) {
-        if self.review_at.take_if(|at| now >= *at).is_some() {
-            self.let_spares_go(now, outbox);
-            self.form_if_due(now, outbox);
-            self.announce_shortage(outbox);
-            self.start_if_due(now, outbox);
-            self.grow_if_due(now, outbox);
-            self.probe_if_due(now, outbox);
-        }
     }
 
     pub(super) fn on_ready(&mut self, now: Duration, id: AgentId) {
@@ -282,7 +272,7 @@ impl Job {
     }
 
     /// Ends the wait for nodes, with a round or with the job.
-    fn form_if_due(&mut self, now: Duration, outbox: &mut Outbox) {
+    pub(super) fn form_if_due(&mut self, now: Duration, outbox: &mut Outbox) {
         let (Stage::Forming(forming), Some(rules)) = (&mut self.stage, &self.elasticity) else {
             return;
         };
@@ -319,7 +309,7 @@ impl Job {
         self.review_by(due);
     }
 
-    fn announce_shortage(&mut self, outbox: &mut Outbox) {
+    pub(super) fn announce_shortage(&mut self, outbox: &mut Outbox) {
         let (Stage::Forming(forming), Some(rules)) = (&mut self.stage, &self.elasticity) else {
             return;
         };
@@ -334,7 +324,7 @@ impl Job {
     }
 
     /// Stops a running round for the sake of a larger one.
-    fn grow_if_due(&mut self, now: Duration, outbox: &mut Outbox) {
+    pub(super) fn grow_if_due(&mut self, now: Duration, outbox: &mut Outbox) {
         let (Stage::Round(current), Some(rules)) = (&mut self.stage, &self.elasticity) else {
             return;
         };
@@ -364,7 +354,7 @@ impl Job {
     }
 
     /// Gives up on members that do not answer, if the job need not wait for them.
-    fn probe_if_due(&mut self, now: Duration, outbox: &mut Outbox) {
+    pub(super) fn probe_if_due(&mut self, now: Duration, outbox: &mut Outbox) {
         let (Stage::Round(current), Some(rules)) = (&mut self.stage, &self.elasticity) else {
             return;
         };
@@ -394,7 +384,7 @@ impl Job {
     }
 
     /// Lets the spares go that have asked to, unless the whole job may be stopping.
-    fn let_spares_go(&mut self, now: Duration, outbox: &mut Outbox) {
+    pub(super) fn let_spares_go(&mut self, now: Duration, outbox: &mut Outbox) {
         if self.phase() == Some(Phase::Stopping) {
             return;
         }

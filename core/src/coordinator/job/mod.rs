@@ -75,6 +75,7 @@ pub(super) struct Job {
     elasticity: Option<Elasticity>,
     has_store: bool,
     replace_wait: Duration,
+    hang_timeout: Option<Duration>,
     roster: Roster,
     restarts: Restarts,
     bad_nodes: BadNodes,
@@ -86,7 +87,7 @@ pub(super) struct Job {
     fenced_at: Duration,
     /// The status of the latest round that failed.
     last_status: Option<u8>,
-    /// When the membership must be looked at again.
+    /// When time alone may have changed something. One timer serves for all, and each review sets it anew.
     review_at: Option<Duration>,
 }
 
@@ -98,6 +99,7 @@ impl Job {
             elasticity: config.elasticity.clone(),
             has_store: config.has_store,
             replace_wait: config.replace_wait(),
+            hang_timeout: config.policy.hang_timeout,
             roster,
             restarts: Restarts::new(config.policy.clone(), restarts),
             bad_nodes: BadNodes::default(),
@@ -150,6 +152,18 @@ impl Job {
         self.conclude_if_done(now, outbox);
     }
 
+    pub(super) fn handle_timeout(&mut self, now: Duration, outbox: &mut Outbox) {
+        if self.review_at.take_if(|at| now >= *at).is_some() {
+            self.let_spares_go(now, outbox);
+            self.form_if_due(now, outbox);
+            self.announce_shortage(outbox);
+            self.start_if_due(now, outbox);
+            self.stop_if_hung(now, outbox);
+            self.grow_if_due(now, outbox);
+            self.probe_if_due(now, outbox);
+        }
+    }
+
     /// The store has recorded `round`, which may now start.
     pub(super) fn handle_recorded(&mut self, now: Duration, round: Round, outbox: &mut Outbox) {
         if round == outbox.round && self.phase() == Some(Phase::Planning) {
@@ -172,7 +186,10 @@ impl Job {
                 self.start_if_due(now, outbox);
             }
             (Phase::Planning, _) => {}
-            (_, AgentMessage::Quiet(is_quiet)) => self.on_quiet(now, index, is_quiet, outbox),
+            (_, AgentMessage::Quiet(is_quiet)) => {
+                state.note_quiet(index, is_quiet);
+                self.stop_if_hung(now, outbox);
+            }
             (_, AgentMessage::Failing) => self.stop(now, None, outbox),
             (_, AgentMessage::Failure { cause, age }) => {
                 self.fail(now, age, Some(index), self.blame(from, cause), outbox)
@@ -211,9 +228,11 @@ impl Job {
         self.review_by(now);
     }
 
-    fn on_quiet(&mut self, now: Duration, index: usize, is_quiet: bool, outbox: &mut Outbox) {
-        if self.current().is_some_and(|current| current.state.note_quiet(index, is_quiet)) {
-            self.fail(now, Duration::ZERO, None, Blame { node: None, cause: Cause::Hung }, outbox);
+    fn stop_if_hung(&mut self, now: Duration, outbox: &mut Outbox) {
+        match self.current().and_then(|current| current.state.hung_from()) {
+            Some(time) if now < time => self.review_by(time),
+            Some(_) => self.fail(now, Duration::ZERO, None, Blame { node: None, cause: Cause::Hung }, outbox),
+            None => {}
         }
     }
 
@@ -276,10 +295,7 @@ impl Job {
         Blame { node: self.roster.name_of(id).filter(|_| !self.is_alone()), cause }
     }
 
-    /// Only an elastic job has timers, so that a job of one needs no clock.
     fn review_by(&mut self, time: Duration) {
-        if self.elasticity.is_some() {
-            self.review_at = Some(self.review_at.map_or(time, |earlier| earlier.min(time)));
-        }
+        self.review_at = Some(self.review_at.map_or(time, |earlier| earlier.min(time)));
     }
 }
