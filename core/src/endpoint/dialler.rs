@@ -8,7 +8,8 @@ use bytes::Bytes;
 
 use super::{ConnectionId, Input, Output, Outputs};
 use crate::protocol::{
-    CoordinatorMessage, HANDSHAKE_TIMEOUT, Hello, RendezvousConfig, Session, Side,
+    AgentMessage, CoordinatorMessage, Envelope, HANDSHAKE_TIMEOUT, Hello, Message,
+    RendezvousConfig, Session, Side,
 };
 use crate::types::{AgentId, PeerFault};
 
@@ -160,6 +161,14 @@ impl Dialler {
             Err(fault) => self.fail(now, fault, outputs),
         }
         None
+    }
+
+    /// A hello that is on its way makes this node a member. If the node then left without saying
+    /// why, the coordinator would take it for lost.
+    pub(super) fn send_after_hello(&mut self, envelope: Envelope<AgentMessage>) {
+        if let Step::Calling { session, has_said_hello: true, .. } = &mut self.step {
+            session.send(envelope.encode());
+        }
     }
 
     /// Gives up this call, and goes on to the next address.

@@ -13,6 +13,8 @@ mod client;
 mod dialler;
 mod io;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::mem;
 use std::time::Duration;
@@ -169,7 +171,9 @@ impl Endpoint {
         match (&mut self.uplink, &mut self.server, envelope.message) {
             // Nothing is sent after giving up: a coordinator that wakes must count this node as lost.
             _ if self.client.is_over() => {}
-            (Uplink::Dialling(_), _, AgentMessage::Failure { cause, .. }) => {
+            (Uplink::Dialling(dialler), _, AgentMessage::Failure { cause, age }) => {
+                let message = AgentMessage::Failure { cause: cause.clone(), age };
+                dialler.send_after_hello(Envelope { round: envelope.round, message });
                 self.client.give_up(None, cause, &mut self.outputs);
             }
             (Uplink::Connected { connection, session, .. }, _, message) => {
