@@ -80,7 +80,13 @@ impl Rendezvous {
             return self.note_alive(now, hello.id);
         }
         self.contenders.retain(|&(id, _)| id != hello.id);
-        self.consider(now, hello.id, Member { agent: hello.agent, source: Some(source) });
+        let newcomer = Member { agent: hello.agent, source: Some(source) };
+        // One agent too many may be the replacement of any member, even one that was just heard.
+        if self.members.missing_count() == 0 && self.members.holder_of(&newcomer).is_none() {
+            let unasked = self.last_heard.keys().filter(|id| !self.probes.contains_key(id));
+            Vec::from_iter(unasked.copied()).into_iter().for_each(|id| self.probe(now, id));
+        }
+        self.consider(now, hello.id, newcomer);
         self.advance(now);
     }
 

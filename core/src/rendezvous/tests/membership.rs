@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{actions, id, join, rendezvous_of};
+use super::{actions, id, join, rendezvous_of, with};
 use crate::rendezvous::Decision::{self, Complete, Dismiss, Fail, Probe};
 use crate::rendezvous::{Conflict, PROBE_TIMEOUT, Rendezvous};
 use crate::testing::config;
@@ -110,4 +110,18 @@ fn the_missing_are_named_up_to_a_point() {
     join(&mut rendezvous, EARLY, 1, &config(2, 3));
     assert_eq!(missing(&rendezvous), "1 of 3 nodes is missing: node 1");
     assert!(missing(&rendezvous_of(&config(0, 100))).ends_with("node 20 and 79 more"));
+}
+
+#[test]
+fn a_replacement_without_a_rank_is_not_surplus_while_a_member_may_be_dead() {
+    let unranked = |agent| with(config(agent, 3), |it| (it.index, it.node_rank) = (None, None));
+    let mut rendezvous = rendezvous_of(&unranked(0));
+    assert_eq!(join(&mut rendezvous, EARLY, 1, &unranked(1)), []);
+    assert_eq!(join(&mut rendezvous, LATE, 2, &unranked(2)), [Probe(id(1))]);
+    // Agent 2 has died since its hello, and agent 3 comes in its place.
+    assert_eq!(join(&mut rendezvous, LATE, 3, &unranked(2)), [Probe(id(2))]);
+    rendezvous.note_alive(LATE, id(1));
+    let decisions = after_waiting(&mut rendezvous, LATE + PROBE_TIMEOUT);
+    assert_eq!(decisions[0], Dismiss(id(2), None));
+    assert_eq!(members(&rendezvous), [0, 1, 3].map(id));
 }
