@@ -220,7 +220,13 @@ impl Agent {
             LinkEvent::Message(envelope) if self.is_connected && self.result.is_none() => {
                 self.on_message(now, envelope);
             }
-            LinkEvent::Event(event) => self.emit(event),
+            LinkEvent::Event(event) => {
+                // A wish to leave may have been lost with an earlier connection.
+                if let (Event::Connected { .. }, Some(cause)) = (&event, self.leaving.clone()) {
+                    self.send(AgentMessage::Failure { cause, age: Duration::ZERO });
+                }
+                self.emit(event);
+            }
             LinkEvent::Message(_) | LinkEvent::Payload { .. } => {}
         }
     }

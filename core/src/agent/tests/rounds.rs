@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::node::{DEAF, STEADY, Scenario, TERM, abort, exits, scenario};
 use crate::agent::{Agent, Command, Input, Output};
+use crate::event::Event;
 use crate::protocol::CoordinatorMessage::{self, Start, Stop};
 use crate::protocol::{Envelope, LinkEvent};
 use crate::types::{Ending, Policy, Round, Signal};
@@ -71,6 +72,21 @@ fn an_agent_that_leaves_between_rounds_does_not_wait_out_the_back_off() {
     };
     assert_eq!(finish(TERM), (Ending::Stopped(Signal::TERM), 3));
     assert_eq!(finish(abort()), (Ending::Aborted, 125));
+}
+
+#[test]
+fn an_agent_that_is_leaving_says_so_again_on_a_new_connection() {
+    let mut agent = Agent::new(Policy::default(), true);
+    let mut sent_on = |input| {
+        agent.handle(Duration::ZERO, input);
+        let outputs = iter::from_fn(|| agent.poll_output());
+        Vec::from_iter(outputs.filter(|output| matches!(output, Output::Send(_))))
+    };
+    let connected = Input::Link(LinkEvent::Event(Event::Connected { is_encrypted: false }));
+    assert_eq!(sent_on(connected.clone()), []);
+    let wish = sent_on(TERM);
+    assert_eq!(wish.len(), 1);
+    assert_eq!(sent_on(connected), wish);
 }
 
 /// An agent among others, which has planned round 0.
