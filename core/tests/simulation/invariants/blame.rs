@@ -13,6 +13,9 @@ use crate::workers::ExitReason;
 
 /// A node that has been dead for this long must not be given ranks.
 const TIME_TO_NOTICE_DEATH: Duration = seconds(2);
+/// Node 0 waits 3 s for a full socket to take the last result. A node that is away for most of that
+/// time may miss the result, and then calls node 0 lost.
+const TIME_TO_DELIVER_RESULT: Duration = seconds(2);
 
 pub fn every_cause_really_happened(schedule: &Schedule, trace: &Trace) {
     for outcome in trace.results() {
@@ -95,7 +98,10 @@ pub fn a_single_fault_has_its_documented_result(schedule: &Schedule, trace: &Tra
         return;
     }
     let Injected { node, fault, phase, .. } = injected;
-    let is_brief = |length| length < schedule.heartbeat_timeout / 2;
+    let is_brief = |length| {
+        length < schedule.heartbeat_timeout / 2
+            && (schedule.payload_bytes.is_none() || length < TIME_TO_DELIVER_RESULT)
+    };
     match fault {
         Fault::WorkerFails { .. } if phase == Phase::SettingUp => assert_aborts(trace, node),
         Fault::Refusal => assert_aborts(trace, node),
