@@ -211,6 +211,16 @@ impl Coordinator {
         self.outputs.push_back(Output::Disconnect(id));
     }
 
+    pub(crate) fn poll_timeout(&self) -> Option<Duration> {
+        if let Stage::Running { round, .. } = &self.stage { round.poll_timeout() } else { None }
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Duration) {
+        if let Stage::Running { round, .. } = &mut self.stage {
+            self.outputs.extend(round.handle_timeout(now).map(Output::Broadcast));
+        }
+    }
+
     /// Call this regularly during the rendezvous. It tells the agents who is missing.
     pub(crate) fn handle_tick(&mut self, now: Duration) {
         if matches!(self.stage, Stage::Gathering) {

@@ -68,13 +68,25 @@ struct Reports {
     restart_blocker: Option<Blame>,
     /// The first agent that was lost while it still had workers.
     lost: Option<Blame>,
+    /// When the agents that were lost after they had finished have surely been quiet for long enough.
+    lost_quiet_at: Option<Duration>,
 }
 
 impl Reports {
     fn new(size: usize) -> Self {
         let [planned, quiet, done, succeeded] = [size; 4].map(Tally::new);
         let (statuses, candidate, restart_blocker, lost) = (Vec::new(), None, None, None);
-        Self { planned, quiet, done, succeeded, statuses, candidate, restart_blocker, lost }
+        Self {
+            planned,
+            quiet,
+            done,
+            succeeded,
+            statuses,
+            candidate,
+            restart_blocker,
+            lost,
+            lost_quiet_at: None,
+        }
     }
 }
 
@@ -162,7 +174,12 @@ impl RoundState {
         let messages = if self.reports.done.holds[agent] {
             // Its part is done, so this round can end without it. No other can begin.
             self.reports.restart_blocker.get_or_insert(blame);
-            vec![AgentMessage::Quiet(true)]
+            // It can no longer say when it falls quiet, and may have written a moment ago.
+            if self.reports.quiet.set(agent, true) {
+                self.reports.lost_quiet_at =
+                    self.policy.hang_timeout.map(|limit| now.saturating_add(limit));
+            }
+            Vec::new()
         } else {
             self.reports.lost.get_or_insert(blame);
             vec![
@@ -174,6 +191,15 @@ impl RoundState {
             .into_iter()
             .filter_map(|message| self.handle(now, agent, Envelope { round, message }))
             .collect()
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Duration> {
+        self.reports.lost_quiet_at
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Duration) -> Option<Answer> {
+        self.reports.lost_quiet_at.take_if(|at| now >= *at)?;
+        self.check_hang(now).map(|message| Envelope { round: self.number, message })
     }
 
     fn on_planned(&mut self, now: Duration, agent: usize) -> Option<CoordinatorMessage> {
@@ -203,7 +229,13 @@ impl RoundState {
         is_quiet: bool,
     ) -> Option<CoordinatorMessage> {
         self.reports.quiet.set(agent, is_quiet);
-        let has_hung = self.phase == Phase::Running && self.reports.quiet.is_unanimous();
+        self.check_hang(now)
+    }
+
+    fn check_hang(&mut self, now: Duration) -> Option<CoordinatorMessage> {
+        let has_hung = self.phase == Phase::Running
+            && self.reports.quiet.is_unanimous()
+            && self.reports.lost_quiet_at.is_none();
         has_hung.then(|| self.on_failure(now, None, Cause::Hung))?
     }
 

@@ -125,12 +125,18 @@ fn a_timeout_that_finds_every_worker_finished_has_stopped_nothing() {
 }
 
 #[test]
-fn losing_a_finished_node_can_complete_the_silence() {
-    let mut state = running(0);
+fn a_finished_node_that_is_lost_falls_quiet_after_the_hang_timeout() {
+    const LIMIT: Duration = Duration::from_secs(4);
+    let policy = Policy { hang_timeout: Some(LIMIT), ..Policy::default() };
+    let mut state = RoundState::new(policy, (0..AGENTS).map(name).collect());
+    assert_eq!(all_say(&mut state, &Planned), [Start]);
     say(&mut state, 2, SUCCEEDED);
     (0..2).for_each(|agent| assert_eq!(say(&mut state, agent, Quiet(true)), None));
-    let answers = state.lose(NOW, 2, PeerFault::Closed);
-    assert_eq!(answers, [Envelope { round: Round(0), message: stop_for_hang() }]);
+    assert_eq!(state.lose(NOW, 2, PeerFault::Closed), []);
+    assert_eq!(state.poll_timeout(), Some(NOW + LIMIT));
+    assert_eq!(state.handle_timeout(NOW + LIMIT / 2), None);
+    let answer = state.handle_timeout(NOW + LIMIT);
+    assert_eq!(answer, Some(Envelope { round: Round(0), message: stop_for_hang() }));
 }
 
 #[test]

@@ -86,7 +86,8 @@ impl Server {
     pub(super) fn poll_timeout(&self) -> Option<Duration> {
         let heartbeat =
             (self.is_listening || !self.sessions.is_empty()).then_some(self.next_heartbeat);
-        heartbeat.into_iter().chain(self.is_listening.then_some(self.next_tick)).min()
+        let tick = self.is_listening.then_some(self.next_tick);
+        [heartbeat, tick, self.coordinator.poll_timeout()].into_iter().flatten().min()
     }
 
     pub(super) fn poll_transmit(&mut self, connection: ConnectionId) -> Option<Bytes> {
@@ -258,6 +259,7 @@ impl Server {
     }
 
     fn handle_timeout(&mut self, now: Duration, outputs: &mut Outputs) {
+        self.coordinator.handle_timeout(now);
         if self.is_listening && now >= self.next_tick {
             self.next_tick = now + TICK;
             self.coordinator.handle_tick(now);
