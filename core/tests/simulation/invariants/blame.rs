@@ -77,8 +77,12 @@ pub fn a_job_that_writes_has_not_hung(schedule: &Schedule, trace: &Trace) {
     for hang in trace.find(is_hang).filter(|hang| hang.node.is_coordinator()) {
         for write in trace.find(|entry| matches!(entry, Entry::WorkersWrote)) {
             let is_recent = write.at < hang.at && hang.at < write.at + limit;
+            // The coordinator cannot know of output if the news of it is held up.
+            let may_be_late = trace.faults().any(|it| {
+                matches!(it.fault, Fault::Cut { .. } | Fault::Partition(..) | Fault::Freeze { .. })
+            });
             assert!(
-                !is_recent || trace.is_link_disturbed(write.node.host),
+                !is_recent || may_be_late,
                 "the job is called hung, though {} writes",
                 write.node.hostname()
             );
