@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::protocol::{AgentInfo, RendezvousConfig};
-use crate::types::{Cause, Exit, FailedWorker, Host, Policy};
+use crate::protocol::{Admission, AgentInfo, CoordinatorMessage, RendezvousConfig, Term};
+use crate::types::{AgentId, Cause, Exit, FailedWorker, Host, Policy};
 
 /// The same cases in every run.
 pub(crate) fn seeded() -> Config {
@@ -34,6 +34,16 @@ pub(crate) fn config(index: u32, size: u32) -> RendezvousConfig {
         heartbeat_timeout: Duration::from_secs(120),
         ..alone
     }
+}
+
+pub(crate) fn admitted() -> CoordinatorMessage {
+    CoordinatorMessage::Admitted(Admission {
+        term: Term { founder: AgentId([0; _]), number: 0 },
+        heartbeat_timeout: Duration::from_secs(9),
+        port: None,
+        received: 0,
+        delivered: 0,
+    })
 }
 
 pub(crate) fn failed_worker(exit: Exit, message: &str) -> Box<FailedWorker> {

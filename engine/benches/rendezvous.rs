@@ -1,4 +1,5 @@
-//! Times the rendezvous, and the spread of a failure, among 4,096 nodes and among 410.
+//! Times the rendezvous, the spread of a failure, and a new round after the loss of a node, among
+//! 4,096 nodes and among 410.
 //!
 //! Every node is the real link code with a TCP connection of its own, over loopback, with a
 //! token. Node 0 runs as it does in a job. The others share one thread, so their work, which a
@@ -18,7 +19,7 @@ use muster_core::protocol::{
     AgentInfo, AgentMessage, CoordinatorMessage, Envelope, LinkEvent, Names, RendezvousConfig,
     Token,
 };
-use muster_core::types::{Cause, Exit, FailedWorker, Policy, Round};
+use muster_core::types::{Cause, Elasticity, Exit, FailedWorker, Policy, Round};
 use muster_engine::net::{Link, SocketEndpoint};
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
@@ -30,6 +31,7 @@ const SIZES: [u32; 2] = [410, 4_096];
 const TRIALS: usize = 7;
 const RENDEZVOUS_TARGET: Duration = Duration::from_secs(2);
 const FAILURE_TARGET: Duration = Duration::from_millis(500);
+const NEW_ROUND_TARGET: Duration = Duration::from_secs(2);
 const GROWTH_TARGET: f64 = 12.0;
 /// Only there to end a broken run.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -45,50 +47,43 @@ fn main() -> Result<ExitCode> {
         times.sort();
         times[TRIALS / 2]
     };
-    let [small, large] = [0, 1].map(|size| [0, 1].map(|figure| median(size, figure)));
+    let [small, large] = [0, 1].map(|size| [0, 1, 2].map(|figure| median(size, figure)));
 
-    println!("  nodes  rendezvous    failure   (medians of {TRIALS})");
-    for (size, [rendezvous, failure]) in SIZES.into_iter().zip([small, large]) {
-        println!("{size:7}  {rendezvous:10.1?}  {failure:9.1?}");
+    println!("  nodes  rendezvous    failure  new round   (medians of {TRIALS})");
+    for (size, [rendezvous, failure, new_round]) in SIZES.into_iter().zip([small, large]) {
+        println!("{size:7}  {rendezvous:10.1?}  {failure:9.1?}  {new_round:9.1?}");
     }
     let growth = (large[0] + large[1]).div_duration_f64(small[0] + small[1]);
-    println!("ten times the nodes cost {growth:.1} times as much");
-    println!("targets: {RENDEZVOUS_TARGET:?}, {FAILURE_TARGET:?}, {GROWTH_TARGET} times");
-    let is_met =
-        large[0] < RENDEZVOUS_TARGET && large[1] < FAILURE_TARGET && growth < GROWTH_TARGET;
+    let round_growth = large[2].div_duration_f64(small[2]);
+    println!(
+        "ten times the nodes cost {growth:.1} times as much, and a new round {round_growth:.1}"
+    );
+    let targets = [RENDEZVOUS_TARGET, FAILURE_TARGET, NEW_ROUND_TARGET];
+    println!("targets: {targets:?}, and {GROWTH_TARGET} times");
+    let is_met = large.iter().zip(targets).all(|(&time, target)| time < target)
+        && growth.max(round_growth) < GROWTH_TARGET;
     Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// From the first call until every node is told to start, and from a worker's failure until
-/// every node has stopped and holds the result.
-fn measure(nodes: u32) -> Result<[Duration; 2]> {
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    let first = Link::open(config(0, nodes, port))?;
-    while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
-        thread::yield_now();
-    }
-    let mut job =
-        Job { first, others: Vec::new(), poller: epoll::create(epoll::CreateFlags::CLOEXEC)? };
-
-    let started = Instant::now();
-    job.watch(job.first.fd().ok_or("the link has no descriptor")?, 0)?;
-    for index in 1..nodes {
-        let mut endpoint = SocketEndpoint::new(config(index, nodes, port))?;
-        endpoint.turn();
-        job.watch(&endpoint, index)?;
-        job.others.push(endpoint);
-    }
-    job.run_until(|message| *message == CoordinatorMessage::Start)?;
-    let rendezvous = started.elapsed();
-
+/// From the first call until every node is told to start; from a worker's failure until every node
+/// has stopped and holds the result; and in an elastic job, from a node's exit until all the others
+/// are told to start again.
+fn measure(nodes: u32) -> Result<[Duration; 3]> {
+    let (mut job, rendezvous) = Job::start(nodes, None)?;
     let started = Instant::now();
     let last = job.others.last_mut().ok_or("there is no node to fail")?;
-    last.send(in_first_round(AgentMessage::Failure {
-        cause: failure(nodes - 1),
-        age: Duration::ZERO,
-    }));
+    let message = AgentMessage::Failure { cause: failure(nodes - 1), age: Duration::ZERO };
+    last.send(Envelope { round: Round(0), message });
     job.run_until(|message| matches!(message, CoordinatorMessage::Result(it) if it.status == 7))?;
-    Ok([rendezvous, started.elapsed()])
+    let failure = started.elapsed();
+    drop(job);
+
+    let (mut job, _) =
+        Job::start(nodes, Some(Elasticity { min_nodes: 1, ..Elasticity::fixed(nodes) }))?;
+    let started = Instant::now();
+    job.others.pop();
+    job.run_until(|message| *message == CoordinatorMessage::Start)?;
+    Ok([rendezvous, failure, started.elapsed()])
 }
 
 struct Job {
@@ -98,6 +93,29 @@ struct Job {
 }
 
 impl Job {
+    /// Gives a job whose first round has started, and how long that took.
+    fn start(nodes: u32, elasticity: Option<Elasticity>) -> Result<(Self, Duration)> {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let config = |index| config(index, nodes, port, elasticity.clone());
+        let first = Link::open(config(0), None)?;
+        while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
+            thread::yield_now();
+        }
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let mut job = Self { first, others: Vec::new(), poller };
+
+        let started = Instant::now();
+        job.watch(job.first.fd().ok_or("the link has no descriptor")?, 0)?;
+        for index in 1..nodes {
+            let mut endpoint = SocketEndpoint::new(config(index), None)?;
+            endpoint.turn();
+            job.watch(&endpoint, index)?;
+            job.others.push(endpoint);
+        }
+        job.run_until(|message| *message == CoordinatorMessage::Start)?;
+        Ok((job, started.elapsed()))
+    }
+
     fn watch(&self, node: impl AsFd, index: u32) -> Result<()> {
         let key = epoll::EventData::new_u64(index.into());
         Ok(epoll::add(&self.poller, node, key, epoll::EventFlags::IN)?)
@@ -118,7 +136,7 @@ impl Job {
                     left -= usize::from(
                         matches!(&event, LinkEvent::Message(it) if is_awaited(&it.message)),
                     );
-                    match (reply_to(&event).map(in_first_round), &mut other) {
+                    match (reply_to(&event), &mut other) {
                         (Some(reply), Some(other)) => other.send(reply),
                         (Some(reply), None) => self.first.send(reply),
                         (None, _) => {}
@@ -140,27 +158,27 @@ impl Job {
     }
 }
 
-fn in_first_round(message: AgentMessage) -> Envelope<AgentMessage> {
-    Envelope { round: Round(0), message }
-}
-
-fn reply_to(event: &LinkEvent) -> Option<AgentMessage> {
-    match event {
-        LinkEvent::Assigned(_) => Some(AgentMessage::Planned),
-        LinkEvent::Message(Envelope { message: CoordinatorMessage::Stop(_), .. }) => {
-            Some(AgentMessage::Done { status: 0, has_succeeded: false })
+fn reply_to(event: &LinkEvent) -> Option<Envelope<AgentMessage>> {
+    let (round, message) = match event {
+        LinkEvent::Assigned(assignment) => (assignment.round, AgentMessage::Planned),
+        LinkEvent::Message(Envelope { round, message: CoordinatorMessage::Stop(_) }) => {
+            (*round, AgentMessage::Done { status: 0, has_succeeded: false })
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    Some(Envelope { round, message })
 }
 
-fn config(index: u32, nodes: u32, port: u16) -> RendezvousConfig {
+fn config(index: u32, nodes: u32, port: u16, elasticity: Option<Elasticity>) -> RendezvousConfig {
     let loopback = std::net::IpAddr::from(Ipv4Addr::LOCALHOST);
     RendezvousConfig {
         port,
         token: Some(Token::new(b"a benchmark's token".into())),
         job: Some("benchmark".into()),
         size: nodes,
+        framework_port: elasticity.is_some().then_some(20_000),
+        elasticity,
+        has_store: false,
         shared_settings: [("the framework".into(), "torch".into())].into(),
         names: Names { noun: "node", hosts: BTreeMap::new() },
         agent: AgentInfo {

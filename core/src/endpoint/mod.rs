@@ -18,6 +18,8 @@ mod search;
 mod server;
 mod session;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod uplink;
 
 use std::time::Duration;

@@ -94,7 +94,14 @@ impl Rendezvous {
         }
         self.contenders.retain(|&(id, _)| id != hello.id);
         let Hello { id, agent, framework_port, .. } = hello;
-        self.consider(now, id, Member { agent, source: Some(source), framework_port });
+        let newcomer = Member { agent, source: Some(source), framework_port };
+        // One agent too many may be the replacement of any member, even one that was just heard.
+        let is_full = self.elasticity.is_none() && self.members.missing_count() == 0;
+        if is_full && self.members.holder_of(&newcomer).is_none() {
+            let unasked = self.last_heard.keys().filter(|id| !self.probes.contains_key(id));
+            Vec::from_iter(unasked.copied()).into_iter().for_each(|id| self.probe(now, id));
+        }
+        self.consider(now, id, newcomer);
         self.advance(now);
     }
 

@@ -20,6 +20,8 @@ use super::{Link, SocketEndpoint};
 /// Only there to end a broken run.
 const DEADLINE: Duration = Duration::from_secs(120);
 const GREETING_BYTES: usize = 40;
+const START: LinkEvent =
+    LinkEvent::Message(Envelope { round: Round(0), message: CoordinatorMessage::Start });
 
 /// A port that the system gives to nobody else while this lives, though muster can listen on it.
 struct Port(Socket);
@@ -68,7 +70,7 @@ struct Node {
 
 impl Node {
     fn new(config: RendezvousConfig) -> Self {
-        Self { link: Link::open(config).unwrap(), unread: VecDeque::new() }
+        Self { link: Link::open(config, None).unwrap(), unread: VecDeque::new() }
     }
 
     fn send(&mut self, message: AgentMessage) {
@@ -157,9 +159,7 @@ fn the_port_is_free_once_anyone_has_its_assignment_and_the_link_lives_on() {
     let _framework = TcpListener::bind(port.address()).unwrap();
     nodes[1].expect_assignment();
     nodes.iter_mut().for_each(|node| node.send(AgentMessage::Planned));
-    let start =
-        LinkEvent::Message(Envelope { round: Round(0), message: CoordinatorMessage::Start });
-    nodes.iter_mut().for_each(|node| assert_eq!(node.next(), start));
+    nodes.iter_mut().for_each(|node| assert_eq!(node.next(), START));
 }
 
 #[test]
@@ -185,6 +185,8 @@ fn the_largest_payload_goes_up_and_comes_down() {
     let from = |from: Range<u32>| LinkEvent::Payload { round: Round(0), from, bytes: sent.clone() };
     for token in [None, Some("open sesame")] {
         let mut nodes = assigned::<3>(token);
+        nodes.iter_mut().for_each(|node| node.send(AgentMessage::Planned));
+        nodes.iter_mut().for_each(|node| assert_eq!(node.next(), START));
         nodes[2].send(AgentMessage::Payload(sent.clone()));
         assert!(nodes[0].next() == from(2..3));
         nodes[0].send(AgentMessage::Payload(sent.clone()));
@@ -260,7 +262,7 @@ fn a_node_that_stops_taking_turns_is_lost_and_learns_it_on_waking() {
     let port = Port::reserve();
     let heartbeat_timeout = Duration::from_secs(2);
     let mut first = Node::new(RendezvousConfig { heartbeat_timeout, ..port.config(0, 2) });
-    let mut frozen = SocketEndpoint::new(port.config(1, 2)).unwrap();
+    let mut frozen = SocketEndpoint::new(port.config(1, 2), None).unwrap();
     let mut next_of_frozen = || wait_for(|| frozen.turn().into_iter().find_map(for_agent));
     assert!(matches!(next_of_frozen(), LinkEvent::Assigned(_)));
     first.expect_assignment();

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::SystemTime;
 
-use muster_core::protocol::{LeaseState, Record, Version};
+use muster_core::protocol::{LeaseState, Record, Term, Version};
 use muster_core::types::AgentId;
 use proptest::prelude::*;
 
@@ -23,8 +23,7 @@ fn loopback(port: u16) -> (Host, u16) {
 
 fn record() -> Record {
     Record {
-        founder: AgentId([1; 16]),
-        term: 2,
+        term: Term { founder: AgentId([1; _]), number: 2 },
         holder: AgentId([3; 16]),
         hostname: "node1".into(),
         address: loopback(29400),

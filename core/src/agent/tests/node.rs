@@ -204,7 +204,6 @@ impl<'a> Node<'a> {
         while let Some(output) = self.endpoint.as_mut().and_then(Endpoint::poll_output) {
             match output {
                 endpoint::Output::Deliver(event) => self.tell(Input::Link(event)),
-                endpoint::Output::StopListening => {}
                 other => panic!("a job of one needs no network, but asks for {other:?}"),
             }
         }

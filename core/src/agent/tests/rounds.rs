@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::node::{DEAF, STEADY, Scenario, TERM, abort, exits, scenario};
 use crate::agent::{Agent, Command, Input, Output};
+use crate::endpoint::{self, Endpoint};
 use crate::protocol::CoordinatorMessage::{self, Start, Stop};
-use crate::protocol::{Envelope, LinkEvent};
-use crate::types::{Ending, Policy, Round, Signal};
+use crate::protocol::{Envelope, LinkEvent, RendezvousConfig};
+use crate::types::{AgentId, Ending, Policy, Round, Signal};
 
 fn with_restarts(max_restarts: u32, mut scenario: Scenario) -> Scenario {
     scenario.policy.max_restarts = max_restarts;
@@ -76,6 +77,10 @@ fn an_agent_that_leaves_between_rounds_does_not_wait_out_the_back_off() {
 /// An agent among others, which has planned round 0.
 fn awaiting_start() -> Agent {
     let mut agent = Agent::new(Policy::default(), true);
+    let mut endpoint = Endpoint::new(RendezvousConfig::alone(Policy::default()), AgentId([0; _]));
+    while let Some(endpoint::Output::Deliver(event)) = endpoint.poll_output() {
+        agent.handle(Duration::ZERO, Input::Link(event));
+    }
     for input in [Input::Begin, Input::Tick, Input::Planned { workers: 1 }] {
         agent.handle(Duration::ZERO, input);
     }

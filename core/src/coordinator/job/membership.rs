@@ -146,7 +146,9 @@ impl Job {
             self.fail(now, age, Some(index), blame, outbox);
         } else {
             // Its part is done, so this round can end without it.
-            current.state.assume_quiet_from(index, now.saturating_add(hang_timeout.unwrap_or_default()));
+            current
+                .state
+                .assume_quiet_from(index, now.saturating_add(hang_timeout.unwrap_or_default()));
             self.stop_if_hung(now, outbox);
         }
         self.conclude_if_done(now, outbox);

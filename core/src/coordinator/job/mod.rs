@@ -231,7 +231,13 @@ impl Job {
     fn stop_if_hung(&mut self, now: Duration, outbox: &mut Outbox) {
         match self.current().and_then(|current| current.state.hung_from()) {
             Some(time) if now < time => self.review_by(time),
-            Some(_) => self.fail(now, Duration::ZERO, None, Blame { node: None, cause: Cause::Hung }, outbox),
+            Some(_) => self.fail(
+                now,
+                Duration::ZERO,
+                None,
+                Blame { node: None, cause: Cause::Hung },
+                outbox,
+            ),
             None => {}
         }
     }

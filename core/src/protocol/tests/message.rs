@@ -12,7 +12,7 @@ use crate::protocol::channel::Channel;
 use crate::protocol::{
     AgentMessage, Assignment, Bytes, CoordinatorMessage, Envelope, Hello, Message, Side,
 };
-use crate::testing::{config, seeded};
+use crate::testing::{admitted, config, seeded};
 use crate::types::{AgentId, Round};
 
 /// Values at and past the edges of what any field takes.
@@ -66,7 +66,7 @@ proptest! {
         let (round, bytes) = (Round(round), Bytes::from(bytes));
         let up = Envelope { round, message: AgentMessage::Payload(bytes.clone()) };
         prop_assert_eq!(Envelope::decode(&up.clone().encode()), Ok(up));
-        let down = Envelope { round, message: CoordinatorMessage::Payload(bytes) };
+        let down = Envelope { round, message: CoordinatorMessage::Payload { from: 0..2, bytes } };
         prop_assert_eq!(Envelope::decode(&down.clone().encode()), Ok(down));
     }
 
@@ -94,7 +94,7 @@ proptest! {
             }},
         });
         let answer = |parts: &Value| {
-            let admitted = json!({"admitted": {"heartbeat_timeout": {"secs": 9, "nanos": 0}}});
+            let admitted = json!(admitted());
             let messages = [&admitted, &parts["a"], &parts["b"]];
             let mut subject = Subject::dialling(config(1, 2));
             let envelopes = messages.map(|message| json!({"round": 0, "message": message}));
@@ -104,7 +104,7 @@ proptest! {
         prop_assert!(answer(&parts).assignment().is_some());
         let subject = answer(&spoil(parts, at, new));
         match subject.assignment() {
-            Some(Assignment { own, world }) => {
+            Some(Assignment { own, world, .. }) => {
                 prop_assert_eq!((own.index, own.ranks.len()), (1, 1));
                 prop_assert!(own.ranks.end <= world.world_size);
                 prop_assert!(own.node_rank < world.node_count);

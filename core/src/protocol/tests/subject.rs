@@ -23,7 +23,7 @@ pub(super) struct Subject {
 impl Subject {
     /// Node 0, which has just accepted a connection from 192.0.2.1.
     pub(super) fn listening(config: RendezvousConfig) -> Self {
-        Self::new(config, [Input::Listening(Ok(())), Input::Accepted(CONNECTION, address())])
+        Self::new(config, [Input::Listening(Ok(29_500)), Input::Accepted(CONNECTION, address())])
     }
 
     /// Another node, which has just connected.

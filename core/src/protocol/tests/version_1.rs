@@ -9,10 +9,9 @@ use bytes::BytesMut;
 
 use super::Subject;
 use crate::endpoint::Input;
-use crate::event::Event;
 use crate::protocol::version_1::{DENIAL, Framing};
 use crate::protocol::{Bytes, CoordinatorMessage, Hello, Message, RendezvousConfig, Side, Token};
-use crate::testing::config;
+use crate::testing::{admitted, config};
 use crate::types::{Absence, AgentId, Cause, PeerFault};
 
 const SECRET: &str = "open sesame";
@@ -140,7 +139,7 @@ fn an_older_coordinator_gets_only_the_introduction_and_its_refusal_is_read() {
         let mut subject = Subject::dialling(node(1, token));
         REFUSAL.bytes(token).chunks(7).for_each(|piece| subject.receive(piece));
         assert_not_admitted(&subject);
-        assert!(subject.events().eq([&Event::Connected { is_encrypted: false }]));
+        assert_eq!(subject.events().next(), None);
         let hello = only_frame(Side::Listener, token, &subject.take_sent());
         assert_eq!(hello, "{\"protocol\":3,\"job\":\"ours\",\"hostname\":\"host-1\"}\n");
         let Some(Cause::Aborted(reason)) = subject.cause() else { panic!("the job goes on") };
@@ -182,9 +181,8 @@ fn not_even_this_versions_messages_admit_anyone_over_the_old_framing() {
         let hello = Hello::new(&node(1, token), AgentId([1; _]));
         send(&mut Subject::listening(node(0, token)), Side::Dialler, hello.encode());
 
-        let admitted = CoordinatorMessage::Admitted { heartbeat_timeout: Duration::from_secs(9) };
         let mut dialler = Subject::dialling(node(1, token));
-        send(&mut dialler, Side::Listener, admitted.encode());
+        send(&mut dialler, Side::Listener, admitted().encode());
         assert_eq!(dialling_fault(&mut dialler), Some(&PeerFault::OutOfTurn));
     }
 }

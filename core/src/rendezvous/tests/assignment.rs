@@ -78,8 +78,8 @@ proptest! {
         let ranks = all_ranks.iter().flat_map(|own| own.ranks.clone());
         prop_assert!(ranks.eq(0..world.world_size));
         for (at, own) in all_ranks.iter().enumerate() {
-            let assignment = Assignment { own: own.clone(), world: world.clone() };
-            prop_assert!(assignment.fits(&agents[at].agent, agents[at].size));
+            let assignment = Assignment { round: Default::default(), own: own.clone(), world: world.clone() };
+            prop_assert!(assignment.fits(&agents[at]));
             for (other, node) in all_ranks.iter().zip(&nodes) {
                 prop_assert_eq!(other.node_rank == own.node_rank, *node == nodes[at]);
             }

@@ -4,75 +4,36 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::round::RoundState;
+use super::{DONE, Job, SUCCEEDED, blame, just_now, name};
 use crate::protocol::AgentMessage::{self, Failing, Failure, Planned, Quiet};
 use crate::protocol::CoordinatorMessage::{self, Start, Stop};
-use crate::protocol::Envelope;
 use crate::testing::{failure, seeded};
 use crate::types::{
-    Blame, Cause, Exit, NodeName, PeerFault, Policy, RestartBlocker, Round, RoundResult, Signal,
+    Blame, Cause, Exit, PeerFault, Policy, RestartBlocker, Round, RoundResult, Signal,
 };
 
-const AGENTS: usize = 3;
-const NOW: Duration = Duration::from_secs(1_000);
+const AGENTS: u8 = 3;
 const LOST: Cause = Cause::Lost(PeerFault::Closed);
-/// The agent's workers were stopped, and exited cleanly.
-const DONE: AgentMessage = AgentMessage::Done { status: 0, has_succeeded: false };
-const SUCCEEDED: AgentMessage = AgentMessage::Done { status: 0, has_succeeded: true };
-
-fn name(agent: usize) -> NodeName {
-    NodeName { noun: "node".into(), index: Some(agent as u32), host: None }
-}
-
-fn blame(agent: usize, cause: Cause) -> Blame {
-    Blame { node: Some(name(agent)), cause }
-}
 
 fn stop_for_hang() -> CoordinatorMessage {
     Stop(Some(Blame { node: None, cause: Cause::Hung }))
 }
 
-fn just_now(cause: Cause) -> AgentMessage {
-    Failure { cause, age: Duration::ZERO }
+fn planning(max_restarts: u32) -> Job {
+    Job::new(AGENTS, None, Policy { max_restarts, ..Policy::default() })
 }
 
-fn planning(max_restarts: u32) -> RoundState {
-    RoundState::new(Policy { max_restarts, ..Policy::default() }, (0..AGENTS).map(name).collect())
-}
-
-fn running(max_restarts: u32) -> RoundState {
-    let mut state = planning(max_restarts);
-    assert_eq!(all_say(&mut state, &Planned), [Start]);
-    state
-}
-
-/// One agent speaks of the current round.
-fn say(state: &mut RoundState, agent: usize, message: AgentMessage) -> Option<CoordinatorMessage> {
-    let round = state.number();
-    let answer = state.handle(NOW, agent, Envelope { round, message })?;
-    assert_eq!(answer.round, round);
-    Some(answer.message)
-}
-
-fn all_say(state: &mut RoundState, message: &AgentMessage) -> Vec<CoordinatorMessage> {
-    (0..AGENTS).filter_map(|agent| say(state, agent, message.clone())).collect()
-}
-
-#[track_caller]
-fn conclude(state: &mut RoundState, done: &AgentMessage) -> RoundResult {
-    match &all_say(state, done)[..] {
-        [CoordinatorMessage::Result(result)] => RoundResult::clone(result),
-        answers => panic!("{answers:?}"),
-    }
+fn running(max_restarts: u32) -> Job {
+    planning(max_restarts).started()
 }
 
 /// The result when agent N has the Nth failure, which began so many milliseconds ago.
 fn result_of<const N: usize>(failures: [(Cause, u64); N]) -> RoundResult {
-    let mut state = running(1);
-    for (agent, (cause, age)) in failures.into_iter().enumerate() {
-        say(&mut state, agent, Failure { cause, age: Duration::from_millis(age) });
+    let mut job = running(1);
+    for (agent, (cause, age)) in (0..).zip(failures) {
+        job.say(agent, Failure { cause, age: Duration::from_millis(age) });
     }
-    conclude(&mut state, &DONE)
+    job.conclude(&DONE)
 }
 
 #[test]
@@ -100,13 +61,13 @@ fn a_node_that_is_lost_after_a_failure_rules_out_the_restart() {
 fn a_node_that_is_lost_while_it_saves_fails_a_stop() {
     const STOPPED: Cause = Cause::Stopped(Signal::TERM);
     let result = |is_done_first: bool| {
-        let mut state = running(0);
-        say(&mut state, 0, Failure { cause: STOPPED, age: Duration::from_secs(4) });
+        let mut job = running(0);
+        job.say(0, Failure { cause: STOPPED, age: Duration::from_secs(4) });
         if is_done_first {
-            say(&mut state, 2, DONE);
+            job.say(2, DONE);
         }
-        state.lose(NOW, 2, PeerFault::Closed);
-        let result = conclude(&mut state, &DONE);
+        job.lose(2);
+        let result = job.conclude(&DONE);
         (result.status, result.blame.unwrap())
     };
     assert_eq!(result(false), (125, blame(2, LOST)));
@@ -116,45 +77,48 @@ fn a_node_that_is_lost_while_it_saves_fails_a_stop() {
 #[test]
 fn a_timeout_that_finds_every_worker_finished_has_stopped_nothing() {
     let result = |done| {
-        let mut state = running(0);
-        say(&mut state, 1, just_now(Cause::TimedOut));
-        conclude(&mut state, &done)
+        let mut job = running(0);
+        job.say(1, just_now(Cause::TimedOut));
+        job.conclude(&done)
     };
     assert_eq!(result(SUCCEEDED), RoundResult::last(None, 0));
     assert_eq!(result(DONE), RoundResult::of(Some(name(1)), Cause::TimedOut));
 }
 
 #[test]
-fn losing_a_finished_node_can_complete_the_silence() {
-    let mut state = running(0);
-    say(&mut state, 2, SUCCEEDED);
-    (0..2).for_each(|agent| assert_eq!(say(&mut state, agent, Quiet(true)), None));
-    let answers = state.lose(NOW, 2, PeerFault::Closed);
-    assert_eq!(answers, [Envelope { round: Round(0), message: stop_for_hang() }]);
+fn a_finished_node_that_is_lost_falls_quiet_after_the_hang_timeout() {
+    const LIMIT: Duration = Duration::from_secs(4);
+    let policy = Policy { hang_timeout: Some(LIMIT), ..Policy::default() };
+    let mut job = Job::new(AGENTS, None, policy).started();
+    job.say(2, SUCCEEDED);
+    (0..2).for_each(|agent| assert_eq!(job.say(agent, Quiet(true)), None));
+    assert_eq!(job.lose(2), None);
+    assert_eq!(job.wait(LIMIT / 2), None);
+    assert_eq!(job.wait(LIMIT / 2), Some(stop_for_hang()));
 }
 
 #[test]
 fn a_job_hangs_only_while_every_agent_is_quiet() {
-    let mut state = running(0);
+    let mut job = running(0);
     for (agent, is_quiet) in [(0, true), (1, true), (0, false), (2, true)] {
-        assert_eq!(say(&mut state, agent, Quiet(is_quiet)), None);
+        assert_eq!(job.say(agent, Quiet(is_quiet)), None);
     }
-    assert_eq!(say(&mut state, 0, Quiet(true)), Some(stop_for_hang()));
+    assert_eq!(job.say(0, Quiet(true)), Some(stop_for_hang()));
 }
 
 #[test]
 fn a_message_about_an_earlier_round_counts_only_if_it_ends_the_job() {
     let crash = || just_now(failure(Exit::Code(1), ""));
-    let mut state = running(1);
-    say(&mut state, 0, crash());
-    assert!(!conclude(&mut state, &DONE).is_last());
-    assert_eq!(all_say(&mut state, &Planned), [Start]);
+    let mut job = running(1);
+    job.say(0, crash());
+    assert!(!job.conclude(&DONE).is_last());
+    assert_eq!(job.all_say(&Planned), [Start]);
 
-    let mut late = |agent, message| state.handle(NOW, agent, Envelope { round: Round(0), message });
+    let mut late = |agent, message| job.say_of(Round(0), agent, message);
     for message in [Failing, crash(), Quiet(true), DONE] {
         (0..AGENTS).for_each(|agent| assert_eq!(late(agent, message.clone()), None));
     }
-    let stop = Envelope { round: Round(1), message: Stop(Some(blame(1, Cause::TimedOut))) };
+    let stop = Stop(Some(blame(1, Cause::TimedOut)));
     assert_eq!(late(1, just_now(Cause::TimedOut)), Some(stop));
 }
 
@@ -184,26 +148,26 @@ proptest! {
         max_restarts in 0..3u32,
         messages in prop::collection::vec((0..AGENTS, any_message()), 0..200),
     ) {
-        let mut state = planning(max_restarts);
+        let mut job = planning(max_restarts);
         let (mut starts, mut last) = (0, None);
-        let (mut planned, mut done) = ([false; AGENTS], [false; AGENTS]);
+        let (mut planned, mut done) = ([false; AGENTS as usize], [false; AGENTS as usize]);
         for (agent, message) in messages {
-            planned[agent] |= message == Planned;
-            done[agent] |= matches!(message, AgentMessage::Done { .. });
-            let Some(answer) = say(&mut state, agent, message) else { continue };
+            planned[agent as usize] |= message == Planned;
+            done[agent as usize] |= matches!(message, AgentMessage::Done { .. });
+            let Some(answer) = job.say(agent, message) else { continue };
             let is_running = matches!(last, Some(Start | Stop(_)));
             prop_assert!(!matches!(&last, Some(CoordinatorMessage::Result(it)) if it.is_last()));
             match &answer {
                 Start => {
-                    prop_assert!(!is_running && planned == [true; AGENTS]);
-                    (starts, done) = (starts + 1, [false; AGENTS]);
+                    prop_assert!(!is_running && planned == [true; AGENTS as usize]);
+                    (starts, done) = (starts + 1, [false; AGENTS as usize]);
                 }
                 Stop(_) => prop_assert_eq!(&last, &Some(Start)),
                 CoordinatorMessage::Result(result) => {
-                    let is_due = if is_running { done == [true; AGENTS] } else { result.is_last() };
+                    let is_due = if is_running { done == [true; AGENTS as usize] } else { result.is_last() };
                     prop_assert!(is_due);
                     prop_assert!(result.is_last() || result.status != 0);
-                    planned = [false; AGENTS];
+                    planned = [false; AGENTS as usize];
                 }
                 other => panic!("{other:?} is no part of a round"),
             }
