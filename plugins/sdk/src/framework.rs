@@ -1,7 +1,7 @@
 //! The framework's side of the contract.
 
 use crate::{
-    Effects, Endpoint, EnvChange, Launch, Layout, Preferences, Refusal, Request, Slot,
+    Effects, Endpoint, EnvChange, FIXED_SIZE, Launch, Layout, Preferences, Refusal, Request, Slot,
     Surroundings, Topology, Worker,
 };
 
@@ -36,6 +36,12 @@ impl Preferences {
     /// A worker for each of this many devices, or one if there are none.
     pub fn worker_per_device(devices: u32) -> Self {
         Self { workers: devices.max(1), devices_per_worker: Some(1), ..Self::worker_per_node() }
+    }
+
+    /// The same for a job that cannot change its size, if there is a `reason`. See [`FIXED_SIZE`].
+    pub fn with_fixed_size(mut self, reason: Option<&str>) -> Self {
+        self.extra.extend(reason.map(|reason| (FIXED_SIZE.into(), reason.into())));
+        self
     }
 }
 

@@ -61,6 +61,13 @@ pub use surroundings::Surroundings;
 /// The most members that a job may have. Check a count against it before building a list that long.
 pub const MAX_MEMBERS: u32 = 65_536;
 
+/// A key of a topology's or a framework's preferences' `extra`. Its value is a clause that says why
+/// the job keeps its size, and each node its rank. A lost node may still come back.
+pub const FIXED_SIZE: &str = "fixed-size";
+
+/// The same for a job in which a lost node cannot come back either.
+pub const FIXED_MEMBERS: &str = "fixed-members";
+
 /// The value of `key` in a key/value list. Of several, the last counts.
 pub fn lookup<'a>(pairs: &'a Pairs, key: &str) -> Option<&'a str> {
     pairs.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())

@@ -15,12 +15,14 @@ const HOOK: &str = include_str!("sitecustomize.py");
 
 impl Framework for Jax {
     fn prefer(
-        _: &dyn Surroundings,
+        node: &dyn Surroundings,
         _: &Request,
         topology: &Topology,
     ) -> Result<Preferences, Refusal> {
         topology.require_rank("jax")?;
-        Ok(Preferences::worker_per_node())
+        let is_on_tpu = node.devices()?.kind == DeviceKind::Tpu;
+        let reason = is_on_tpu.then_some("JAX on TPUs needs every host of the slice");
+        Ok(Preferences::worker_per_node().with_fixed_size(reason))
     }
 
     fn plan(

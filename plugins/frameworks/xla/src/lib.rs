@@ -30,13 +30,16 @@ impl Framework for Xla {
             return Err(Refusal::new("--framework xla", cause, "Use --framework xrt."));
         }
         let chip = tpu::chosen_chip(request, tpu::local_devices(node)?)?;
-        if chip.is_some() || is_spmd(node, request)? || pjrt_device(node)? == "CPU" {
-            return Ok(Preferences::worker_per_node());
+        let device = pjrt_device(node)?;
+        let reason = (device == "TPU").then_some("torch_xla on TPUs needs every host of the slice");
+        if chip.is_some() || is_spmd(node, request)? || device == "CPU" {
+            return Ok(Preferences::worker_per_node().with_fixed_size(reason));
         }
-        Ok(Preferences::worker_per_device(match VisibleChips::read(node)? {
+        let devices = match VisibleChips::read(node)? {
             Some(visible) => visible.count(),
             None => node.devices()?.count,
-        }))
+        };
+        Ok(Preferences::worker_per_device(devices).with_fixed_size(reason))
     }
 
     fn plan(

@@ -34,16 +34,22 @@ impl Framework for Xrt {
             Kind::Gpu => Preferences::worker_per_device(workers),
             Kind::Tpu | Kind::Cpu => Preferences { workers, ..Preferences::worker_per_node() },
         };
+        let has_list = tpu::value(node, "XRT_WORKERS").is_some();
+        let reason = match kind {
+            Kind::Tpu => Some("torch_xla on TPUs needs every host of the slice"),
+            Kind::Gpu if has_list => Some("XRT_WORKERS lists every worker"),
+            Kind::Gpu | Kind::Cpu => None,
+        };
         Ok(Preferences {
             isolate_devices: kind == Kind::Gpu,
             needs_peers: match kind {
                 Kind::Tpu => false,
-                Kind::Gpu => tpu::value(node, "XRT_WORKERS").is_none(),
+                Kind::Gpu => !has_list,
                 Kind::Cpu => true,
             },
             // One for the mesh service and one for torch.distributed.
             spare_ports: 2,
-            ..base
+            ..base.with_fixed_size(reason)
         })
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use muster_sdk::{Answer, Endpoint, Refusal, Request, Surroundings, Topology};
 
-use crate::{Variable, hosts};
+use crate::{Variable, hosts, membership};
 
 /// Below torch's usual ports, Kubernetes' node ports and the ports of outgoing connections.
 const DERIVED_PORTS: Range<u16> = 18_000..29_000;
@@ -117,7 +117,7 @@ pub fn one_machine_warning(host: &str) -> String {
 ///
 /// The topology's coordinator is the scheduler's name for the host of member 0. The user may give
 /// a better address for it, such as that of a faster network. That cannot be another of `hosts`,
-/// nor loopback if the job has several nodes.
+/// nor loopback if the job has several nodes. Members that meet through a store have no coordinator.
 pub fn answer(
     node: &dyn Surroundings,
     request: &Request,
@@ -127,6 +127,10 @@ pub fn answer(
 ) -> Result<Answer, Refusal> {
     let mut answer = Answer::new(topology);
     let topology = &mut answer.topology;
+    if membership::has_store(request) {
+        (topology.coordinator, topology.job_id) = (None, job.map(|job| job.text));
+        return Ok(answer);
+    }
     let mut meeting = topology.coordinator.take().unwrap_or_else(|| Endpoint::host("127.0.0.1"));
     if let Some(given) = given_address(node, request) {
         let address = given.endpoint()?;

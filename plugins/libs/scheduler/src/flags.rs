@@ -2,10 +2,14 @@
 
 use muster_sdk::{Detection, Request};
 
+use crate::membership;
+
 /// Whether the flags say both how many nodes there are and how this one gets its rank.
 pub fn describe_job(request: &Request) -> bool {
     request.option("nnodes").is_some_and(|count| count != "1")
-        && (request.option("node-rank").is_some() || request.option("rdzv-endpoint").is_some())
+        && (request.option("node-rank").is_some()
+            || request.option("rdzv-endpoint").is_some()
+            || membership::has_store(request))
 }
 
 /// Amends what a scheduler's variables say where `--nnodes` shows that the user knows better.

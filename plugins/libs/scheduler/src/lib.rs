@@ -6,6 +6,7 @@ pub mod coordinator;
 pub mod ending;
 pub mod flags;
 pub mod hosts;
+pub mod membership;
 pub mod processes;
 #[cfg(test)]
 mod properties;

@@ -3,8 +3,8 @@
 use std::num::NonZeroU16;
 
 use muster_sdk::{
-    Accelerator, Answer, Endpoint, EnvChange, Node, Refusal, Request, Surroundings, Topology,
-    parse_number,
+    Accelerator, Answer, Endpoint, EnvChange, FIXED_SIZE, Node, Refusal, Request, Surroundings,
+    Topology, parse_number,
 };
 
 use crate::description::{Description, Fact, Hosts};
@@ -19,6 +19,9 @@ pub const FROM_VARIABLES: &str = "from-variables";
 pub const BARE_ENDPOINTS: &str = "bare-endpoints";
 /// A key of an accelerator's `extra`: its `slice_hosts` are containers, several to a host.
 pub const SHARED_HOSTS: &str = "shared-hosts";
+
+/// Why a job on TPUs cannot change its size.
+const WIRED: &str = "a TPU slice is wired as a whole, and each host has its place in it";
 
 /// The port that JAX itself would choose, and so the one that firewalls are opened for.
 const JAX_PORT: u16 = 8482;
@@ -63,6 +66,7 @@ pub fn detect(
         answer.topology.coordinator = jax_coordinator(node, &answer.topology)?;
     }
     require_coordinator(request, &answer.topology)?;
+    answer.topology.extra.push((FIXED_SIZE.into(), WIRED.into()));
     answer.suggest("framework", "xla");
     Ok(answer)
 }

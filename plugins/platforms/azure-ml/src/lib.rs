@@ -16,6 +16,7 @@ muster_sdk::platform!(AzureMl);
 
 impl Platform for AzureMl {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
+        let request = &torchrun::adopt_store(node, request);
         if Variable::first(node, &["AZUREML_RUN_ID", "AZUREML_NODE_COUNT"]).is_none() {
             return Ok(Detection::absent("none of Azure ML's variables is set"));
         }
@@ -41,7 +42,7 @@ impl Platform for AzureMl {
         let job = Variable::read(node, "AZUREML_RUN_ID");
         let job = job.map(|id| JobId::new(format!("azure-ml-{}", id.value)));
         let mut answer = coordinator::answer(node, request, topology, job, &[])?;
-        torchrun::pass_on_backend(node, request, &mut answer);
+        torchrun::pass_on(node, request, &mut answer);
         Ok(answer.into())
     }
 }

@@ -55,11 +55,12 @@ fn candidates(
     listed: Option<&String>,
 ) -> Vec<Variable> {
     let read = |name| Variable::read(node, name);
-    let endpoint = read("PET_RDZV_ENDPOINT").filter(|_| numbering.size > 1);
+    let has_peers = numbering.size > 1 || torchrun::is_elastic(node, request);
+    let endpoint = read("PET_RDZV_ENDPOINT")
+        .filter(|_| has_peers && torchrun::endpoint(node, request).is_some());
     // A controller's PET_MASTER_ADDR goes with its ranks. Without one, a c10d endpoint leads.
-    let c10d_endpoint = torchrun::c10d_endpoint(node, request).filter(|at| {
-        numbering.size > 1 && !at.value.ends_with(":0") && read("PET_MASTER_ADDR").is_none()
-    });
+    let c10d_endpoint = torchrun::c10d_endpoint(node, request)
+        .filter(|at| has_peers && !at.value.ends_with(":0") && read("PET_MASTER_ADDR").is_none());
     let named = [
         c10d_endpoint,
         coordinator::address_flag(request),

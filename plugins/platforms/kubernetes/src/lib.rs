@@ -14,7 +14,7 @@ mod volcano;
 use muster_sdk::{
     Answer, Detection, Endpoint, Node, Place, Platform, Refusal, Request, Surroundings, Topology,
 };
-use scheduler::{Variable, coordinator, flags, hosts, near_miss, torchrun};
+use scheduler::{Variable, coordinator, flags, hosts, membership, near_miss, torchrun};
 
 use crate::numbering::Numbering;
 use crate::volcano::Volcano;
@@ -25,6 +25,7 @@ muster_sdk::platform!(Kubernetes);
 
 impl Platform for Kubernetes {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
+        let request = &torchrun::adopt_store(node, request);
         Ok(flags::heed(request, detect_group(node, request)?))
     }
 }
@@ -35,7 +36,10 @@ fn detect_group(node: &dyn Surroundings, request: &Request) -> Result<Detection,
         return Ok(near_miss("nothing gives this pod a rank in a group", missing_size(node)));
     };
     let listed = volcano.as_ref().map_or(&[][..], |volcano| &volcano.hosts);
-    let meeting = address::find(node, request, &numbering, listed.first())?;
+    let meeting = match membership::has_store(request) {
+        true => None,
+        false => address::find(node, request, &numbering, listed.first())?,
+    };
     let (coordinator, warning) = meeting.map(|at| (at.address, at.warning)).unzip();
     if is_left_over(node, &numbering, coordinator.as_ref()) {
         return Ok(Detection::absent("no other pod can reach the address beside WORLD_SIZE"));
@@ -43,7 +47,7 @@ fn detect_group(node: &dyn Surroundings, request: &Request) -> Result<Detection,
     let mut answer = Answer::new(topology(node, &numbering, coordinator, listed));
     answer.effects.warnings.extend(warning.flatten());
     coordinator::settle(&mut answer.topology);
-    torchrun::pass_on_backend(node, request, &mut answer);
+    torchrun::pass_on(node, request, &mut answer);
     answer.topology.job_id = address::job_id(node, listed.first());
     if numbering.source == numbering::JAX_SIZE {
         answer.suggest("framework", "jax");
@@ -69,12 +73,15 @@ fn topology(
     coordinator: Option<Endpoint>,
     listed: &[String],
 ) -> Topology {
-    let Some(first) = &coordinator else { return Topology::alone(source, &node.hostname()) };
-    let same_order = rank.is_some()
-        && (source == volcano::SOURCE || hosts::find(listed, &first.host) == Some(0));
+    if coordinator.is_none() && (size, rank) == (1, Some(0)) {
+        return Topology::alone(source, &node.hostname());
+    }
+    let first = coordinator.as_ref().map(|first| first.host.clone());
+    let is_listed_first = first.as_ref().is_some_and(|first| hosts::find(listed, first) == Some(0));
+    let same_order = rank.is_some() && (source == volcano::SOURCE || is_listed_first);
     let nodes = match listed.len() == size as usize && same_order {
         true => listed,
-        false => std::slice::from_ref(&first.host),
+        false => first.as_slice(),
     };
     let nodes =
         (0..).zip(nodes).map(|(rank, host)| Node::new(rank, Endpoint::host(host))).collect();

@@ -2,7 +2,7 @@
 
 use muster_sdk::{Refusal, Request, Surroundings};
 use scheduler::signs::NODE_COUNTS;
-use scheduler::{Variable, flags, torchrun};
+use scheduler::{Variable, flags, membership, torchrun};
 
 use crate::volcano::{self, Volcano};
 
@@ -46,13 +46,16 @@ impl Numbering {
             let size = Variable::read(node, size).filter(|_| size != WORLD_SIZE || is_numbered)?;
             Some((size, read_rank(rank).or_else(|| any_rank.clone())))
         });
+        // A store says where the pods meet, and leaves their numbers to the controller.
+        let is_left_to_flags = flags::describe_job(request) && !membership::has_store(request);
         let (size, rank) = match (stated, volcano) {
             (Some((size, rank)), _) => by_flags(node, request, &size, &rank)
+                .or_else(|| by_flag_over_range(request, &size, &rank))
                 .or_else(|| by_exported_nodes(node, &size, &rank))
                 .unwrap_or((size, rank)),
             (None, Some(volcano)) => return Self::listed(node, volcano, any_rank).map(Some),
             (None, None) => match Variable::flag(request, "nnodes") {
-                Some(size) if is_numbered && !flags::describe_job(request) => (size, any_rank),
+                Some(size) if is_numbered && !is_left_to_flags => (size, any_rank),
                 _ => return Ok(None),
             },
         };
@@ -83,17 +86,27 @@ impl Numbering {
         rank: Option<Variable>,
         volcano: Option<&Volcano>,
     ) -> Result<Self, Refusal> {
-        let size = fixed_size(&variable)?;
+        let size = membership::most_nodes(&variable)?;
+        let unranked = || Ok(Self { source: variable.name.clone(), size, rank: None });
+        let is_extra = |rank: &Variable| {
+            membership::takes_extra_nodes(request, &variable)
+                && rank.number().is_ok_and(|rank: u32| rank >= size)
+        };
+        let can_meet_unranked =
+            membership::has_store(request) || torchrun::endpoint(node, request).is_some();
         let rank = match (rank, volcano) {
+            (Some(rank), _) if is_extra(&rank) => return unranked(),
             (Some(rank), _) if rank.name == "JOB_COMPLETION_INDEX" => {
                 across_jobs(node, &rank, size, &variable.name)?
             }
             (Some(rank), _) => rank.index_below(size, &variable.name)?,
-            (None, _) if size == 1 => 0,
-            (None, Some(volcano)) if volcano.hosts.len() == size as usize => volcano.rank(node)?,
-            (None, _) if torchrun::option(node, request, "rdzv-endpoint").is_some() => {
-                return Ok(Self { source: variable.name, size, rank: None });
+            (None, _)
+                if size == 1 && !(can_meet_unranked && torchrun::is_elastic(node, request)) =>
+            {
+                0
             }
+            (None, Some(volcano)) if volcano.hosts.len() == size as usize => volcano.rank(node)?,
+            (None, _) if can_meet_unranked => return unranked(),
             (None, _) => return Err(no_rank(&variable)),
         };
         Ok(Self { source: variable.name, size, rank: Some(rank) })
@@ -131,7 +144,8 @@ fn by_flags(
     size: &Variable,
     rank: &Option<Variable>,
 ) -> Option<(Variable, Option<Variable>)> {
-    let is_weak = size.name == WORLD_SIZE || fixed_size(size).is_err();
+    let is_weak = size.name == WORLD_SIZE
+        || !membership::node_range(size).is_ok_and(|it| it.start() == it.end());
     let nodes =
         Variable::flag(request, "nnodes").filter(|_| is_weak && flags::describe_job(request))?;
     // The rank beside a size that the flags contradict is no better than that size.
@@ -151,16 +165,16 @@ fn by_exported_nodes(
     counts_gpus.then(|| (nodes, Variable::read(node, "NODE_RANK").or_else(|| rank.clone())))
 }
 
-/// Reads `N`, or an elastic job's `MIN:MAX` if that leaves no choice.
-fn fixed_size(size: &Variable) -> Result<u32, Refusal> {
-    match size.value.split_once(':') {
-        None => size.count(),
-        Some((min, max)) if min == max => Variable { value: min.into(), ..size.clone() }.count(),
-        Some(_) => Err(size.refuse(
-            "is a range, and muster does not resize a running job",
-            "Give the elasticPolicy equal minReplicas and maxReplicas.",
-        )),
-    }
+/// The pods and this one's rank, where `--nnodes` replaces the range in `size`.
+fn by_flag_over_range(
+    request: &Request,
+    size: &Variable,
+    rank: &Option<Variable>,
+) -> Option<(Variable, Option<Variable>)> {
+    let nodes = Variable::flag(request, "nnodes").filter(|_| membership::is_range(size))?;
+    // A pod that runs alone has left its rank behind too.
+    let rank = rank.clone().filter(|_| nodes.value != "1");
+    Some((nodes, rank))
 }
 
 fn no_rank(size: &Variable) -> Refusal {

@@ -1,7 +1,7 @@
 //! What the user said about the nodes: by a flag, or else by that flag's `PET_*` variable.
 
-use muster_sdk::{Endpoint, MAX_MEMBERS, Refusal, Request, Surroundings, parse_number};
-use scheduler::{Variable, hosts, torchrun};
+use muster_sdk::{Endpoint, MAX_MEMBERS, Refusal, Request, Surroundings};
+use scheduler::{Variable, hosts, membership, torchrun};
 
 pub struct Given<'a> {
     pub node: &'a dyn Surroundings,
@@ -13,6 +13,18 @@ impl Given<'_> {
         torchrun::option(self.node, self.request, option)
     }
 
+    pub fn endpoint(&self) -> Option<Variable> {
+        torchrun::endpoint(self.node, self.request)
+    }
+
+    pub fn is_elastic(&self) -> bool {
+        torchrun::is_elastic(self.node, self.request)
+    }
+
+    pub fn takes_extra_nodes(&self) -> bool {
+        self.value("nnodes").is_some_and(|it| membership::takes_extra_nodes(self.request, &it))
+    }
+
     /// The flag or variable that asks for a lone node, if one does.
     pub fn standalone(&self) -> Result<Option<String>, Refusal> {
         let Some(switch) = self.value("standalone") else { return Ok(None) };
@@ -21,18 +33,20 @@ impl Given<'_> {
     }
 
     pub fn is_c10d(&self) -> Result<bool, Refusal> {
-        match self.value("rdzv-backend") {
-            Some(backend) if !matches!(&*backend.value, "static" | "c10d") => {
-                Err(backend
-                    .refuse("is a rendezvous that muster does not have", "Use c10d or static."))
-            }
+        let is_known =
+            |name: &str| matches!(name, "static" | "c10d") || membership::STORES.contains(&name);
+        match &self.value("rdzv-backend") {
+            Some(backend) if !is_known(&backend.value) => Err(backend.refuse(
+                "is a rendezvous that muster does not have",
+                "Use c10d, static, etcd or kubernetes.",
+            )),
             _ => Ok(torchrun::is_c10d(self.node, self.request)),
         }
     }
 
     /// Port 0 in the endpoint is torchrun's way to ask for one node on a free port.
     pub fn wants_any_port(&self) -> bool {
-        self.value("rdzv-endpoint").is_some_and(|at| at.value.ends_with(":0"))
+        self.endpoint().is_some_and(|at| at.value.ends_with(":0"))
     }
 
     pub fn master_port(&self) -> Result<Option<u16>, Refusal> {
@@ -42,7 +56,7 @@ impl Given<'_> {
 
     /// Where node 0 is: at the rendezvous endpoint, or else at the master address.
     pub fn first_node(&self) -> Result<Option<Endpoint>, Refusal> {
-        let (address, default_port) = match self.value("rdzv-endpoint") {
+        let (address, default_port) = match self.endpoint() {
             Some(endpoint) if self.is_c10d()? => {
                 (Some(endpoint), self.request.number("master-port")?.or(Some(torchrun::C10D_PORT)))
             }
@@ -55,20 +69,17 @@ impl Given<'_> {
     /// Whether the endpoint alone says where several nodes meet, whatever `--master-addr` says.
     pub fn endpoint_decides(&self) -> bool {
         torchrun::is_c10d(self.node, self.request)
-            && self.value("rdzv-endpoint").is_some_and(|at| !hosts::names_loopback(&at))
+            && self.endpoint().is_some_and(|at| !hosts::names_loopback(&at))
     }
 }
 
-/// Reads `N` or `N:N`.
+/// Reads `N`, or the `MAX` of `MIN:MAX`.
 pub fn node_count(nodes: &Variable) -> Result<u32, Refusal> {
-    let (least, most) = nodes.value.split_once(':').unwrap_or((&nodes.value, &nodes.value));
-    let number = |text| parse_number::<u32>(&nodes.name, text);
-    match (number(least)?, number(most)?) {
-        (least, most) if least != most => Err(nodes.refuse(
-            "is an elastic range, and muster's jobs have a fixed size",
-            "Give the one number of nodes.",
-        )),
-        (count @ 1..=MAX_MEMBERS, _) => Ok(count),
+    if nodes.value.contains(':') {
+        return membership::most_nodes(nodes);
+    }
+    match nodes.number()? {
+        count @ 1..=MAX_MEMBERS => Ok(count),
         _ => Err(nodes.refuse(
             &format!("is not from 1 to the limit of {MAX_MEMBERS} members"),
             "Give the number of nodes.",

@@ -6,10 +6,11 @@ mod given;
 mod properties;
 
 use muster_sdk::{
-    Answer, Detection, Endpoint, Node, Place, Platform, Refusal, Request, Surroundings, Topology,
+    Answer, Detection, Endpoint, Node, Place, Platform, Position, Refusal, Request, Surroundings,
+    Topology,
 };
 use scheduler::ending::Manager;
-use scheduler::{coordinator, hosts, torchrun};
+use scheduler::{coordinator, hosts, membership, torchrun};
 
 use crate::exports::Exports;
 use crate::given::Given;
@@ -20,9 +21,11 @@ muster_sdk::platform!(Local);
 
 impl Platform for Local {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
+        let request = &torchrun::adopt_store(node, request);
         let given = Given { node, request };
         let (nodes, standalone) = (given.value("nnodes"), given.standalone()?);
         let count = nodes.as_ref().map_or(Ok(1), given::node_count)?;
+        let is_standalone = standalone.is_some();
         let mut answer = match (standalone, nodes) {
             (Some(standalone), Some(nodes)) if count > 1 => {
                 let cause = format!("it asks for one node, but {} asks for {count}", nodes.name);
@@ -35,7 +38,9 @@ impl Platform for Local {
         if let Some(manager) = Manager::around(node) {
             manager.describe(node, &mut answer.topology);
         }
-        torchrun::pass_on_backend(node, request, &mut answer);
+        if !is_standalone {
+            torchrun::pass_on(node, request, &mut answer);
+        }
         Ok(answer.into())
     }
 }
@@ -48,7 +53,24 @@ fn named(given: &Given, mut answer: Answer) -> Answer {
 /// The job of the `count` nodes that `source` asks for.
 fn counted(given: &Given, source: String, count: u32) -> Result<Topology, Refusal> {
     let rank = node_rank(given, &source, count)?;
-    if count == 1 { one_node(given) } else { many_nodes(given, source, count, rank) }
+    if membership::has_store(given.request) {
+        return Ok(ranked(Topology::of_count(source, None, count, 0), rank));
+    }
+    match count == 1 && !awaits_others(given)? {
+        true => one_node(given),
+        false => many_nodes(given, source, count, rank),
+    }
+}
+
+/// Whether a job of one node has an address at which spares and replacements look for it.
+fn awaits_others(given: &Given) -> Result<bool, Refusal> {
+    let may_have_others = given.is_elastic() && !has_left_the_job(given) && !given.wants_any_port();
+    Ok(may_have_others && given.first_node()?.is_some())
+}
+
+fn ranked(topology: Topology, rank: Option<u32>) -> Topology {
+    let place = rank.map_or(Place::Unranked, |rank| Place::Member(Position::of_node(rank)));
+    Topology { place, ..topology }
 }
 
 /// Without a count the job is one node, unless other variables describe a group.
@@ -74,6 +96,9 @@ fn node_rank(given: &Given, count_source: &str, count: u32) -> Result<Option<u32
         return Ok(Some(rank).filter(|rank| (1..count).contains(rank) && !is_host));
     }
     if rank >= count {
+        if given.takes_extra_nodes() {
+            return Ok(None);
+        }
         return Err(Refusal::new(
             value.name,
             format!("{rank} is not below {count_source}, which is {count}"),
@@ -119,10 +144,12 @@ fn many_nodes(
     rank: Option<u32>,
 ) -> Result<Topology, Refusal> {
     let missing = |what: &str, remedy: String| {
-        Err(Refusal::new(&source, format!("{count} nodes were asked for, but {what}"), remedy))
+        let up_to = if given.takes_extra_nodes() { "up to " } else { "" };
+        let cause = format!("{up_to}{count} nodes were asked for, but {what}");
+        Err(Refusal::new(&source, cause, remedy))
     };
     given.is_c10d()?;
-    if rank.is_none() && given.value("rdzv-endpoint").is_none() {
+    if rank.is_none() && given.endpoint().is_none() && !given.is_elastic() {
         let remedy = format!("Give each node its own --node-rank, from 0 to {}.", count - 1);
         return missing("nothing says which one this is", remedy);
     }
@@ -130,13 +157,9 @@ fn many_nodes(
         let remedy = "Give every node the address of node 0, in --master-addr.".into();
         return missing("nothing says where they meet", remedy);
     };
-    let mut topology = Topology {
-        nodes: vec![Node::new(0, first.clone())],
-        ..Topology::of_count(source, first, count, rank.unwrap_or(0))
-    };
-    if rank.is_none() {
-        topology.place = Place::Unranked;
-    }
+    let nodes = vec![Node::new(0, first.clone())];
+    let mut topology =
+        ranked(Topology { nodes, ..Topology::of_count(source, first, count, 0) }, rank);
     if given.endpoint_decides() {
         coordinator::settle(&mut topology);
     }

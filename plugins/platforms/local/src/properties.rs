@@ -32,10 +32,11 @@ proptest! {
     }
 
     #[test]
-    fn a_range_is_taken_only_if_it_is_one_possible_number(least in 0..2 * MAX_MEMBERS, more in 0..2_u32) {
+    fn a_possible_range_gives_its_maximum(least in 0..2 * MAX_MEMBERS, more in 0..2_u32) {
         let possible = Some(least).filter(|count| (1..=MAX_MEMBERS).contains(count));
         prop_assert_eq!(node_count(least.to_string()), possible);
-        prop_assert_eq!(node_count(format!("{least}:{}", least + more)), possible.filter(|_| more == 0));
+        let most = possible.map(|least| least + more).filter(|&most| most <= MAX_MEMBERS);
+        prop_assert_eq!(node_count(format!("{least}:{}", least + more)), most);
     }
 
     #[test]

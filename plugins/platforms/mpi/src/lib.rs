@@ -6,7 +6,7 @@ mod launcher;
 use muster_sdk::{Detection, Endpoint, Node, Platform, Refusal, Request, Surroundings, Topology};
 use scheduler::allocation::Scheduler;
 use scheduler::ending::Manager;
-use scheduler::{Ranks, azure, coordinator, flags, hosts};
+use scheduler::{Ranks, azure, coordinator, flags, hosts, membership};
 
 use crate::launcher::Launcher;
 
@@ -29,7 +29,7 @@ fn detect_rank(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     if ranks.on_one_node() {
         let only = Topology::alone(launcher.name, &node.hostname()).nodes.into_iter();
         topology.nodes = only.map(|only| Node { member_count: ranks.size, ..only }).collect();
-    } else if needs_first_host(node, request)? {
+    } else if !membership::has_store(request) && needs_first_host(node, request)? {
         topology.coordinator = Some(first_host_of_job(node, &launcher, &ranks)?);
     }
     if let Some(scheduler) = Scheduler::around(node) {

@@ -5,7 +5,7 @@ mod node_file;
 use muster_sdk::{Detection, Endpoint, Platform, Refusal, Request, Surroundings, Topology};
 use scheduler::allocation::Scheduler;
 use scheduler::ending::Manager;
-use scheduler::{Variable, coordinator, flags, hosts};
+use scheduler::{Variable, coordinator, flags, hosts, membership};
 
 struct Pbs;
 
@@ -62,7 +62,7 @@ fn without_node_file(
             ),
         });
     };
-    let nodes = count.count()?;
+    let nodes = membership::most_nodes(&count)?;
     let rank = number.index_below(nodes, &count.name)?;
     Ok(Topology::of_count(&number.name, Endpoint::host(address.endpoint()?.host), nodes, rank))
 }

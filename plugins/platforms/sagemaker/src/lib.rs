@@ -19,7 +19,8 @@ mod torch_version;
 mod variables;
 
 use muster_sdk::{
-    Absence, Answer, Detection, Effects, EnvChange, Platform, Refusal, Request, Surroundings,
+    Absence, Answer, Detection, Effects, EnvChange, FIXED_MEMBERS, Platform, Refusal, Request,
+    Surroundings,
 };
 
 use crate::base::{BASE_VARIABLE, Base};
@@ -86,6 +87,8 @@ fn answer(node: &dyn Surroundings, request: &Request, job: &Job) -> Result<Answe
     let launch = Launch::choose(node, request, job, &distribution)?;
 
     let mut answer = Answer::new(launch.topology(request, job, &distribution));
+    let reason = "SageMaker ends a job that loses a host, and SM_HOSTS lists them all";
+    answer.topology.extra.push((FIXED_MEMBERS.into(), reason.into()));
     answer.suggest("framework", launch.framework);
     if let Some(workers) = launch.workers {
         answer.suggest("nproc-per-node", workers);

@@ -31,8 +31,13 @@ const MISSING_HINT: &str = "If muster was typed into `srun --pty bash`, or start
     script that was submitted from inside another step, nothing starts the other tasks. \
     Use `srun muster run ...`, or pass --nnodes 1.";
 
+/// No variable says whether these flags were given.
+const NO_KILL_NOTE: &str = "Slurm ends a job that loses a node unless both sbatch and srun have \
+    --no-kill. srun also needs --kill-on-bad-exit=0 where KillOnBadExit is set.";
+
 impl Platform for Slurm {
     fn detect(node: &dyn Surroundings, request: &Request) -> Result<Detection, Refusal> {
+        let request = &torchrun::adopt_store(node, request);
         Ok(flags::give_way(
             detect_step(node, request)?,
             torchrun::option(node, request, "nnodes").is_some(),
@@ -65,7 +70,7 @@ fn detect_step(node: &dyn Surroundings, request: &Request) -> Result<Detection, 
     if job_hosts.is_none() {
         gpus::require_even_shares(node, request, &answer.topology)?;
     }
-    torchrun::pass_on_backend(node, request, &mut answer);
+    torchrun::pass_on(node, request, &mut answer);
     advise(node, request, &step, &mut answer);
     Ok(answer.into())
 }
@@ -109,6 +114,9 @@ fn advise(node: &dyn Surroundings, request: &Request, step: &Step, answer: &mut 
     }
     if request.option("nnodes") == Some("1") {
         return;
+    }
+    if answer.topology.member_count > 1 && torchrun::is_elastic(node, request) {
+        effects.notes.push(NO_KILL_NOTE.into());
     }
     if answer.topology.member_count == 1 {
         // Scripts export torch.distributed's variables for the workers of a single node too.

@@ -10,7 +10,7 @@ mod tests;
 mod vertex;
 
 use muster_sdk::{
-    Answer, Detection, DeviceKind, Platform, Refusal, Request, Surroundings, Topology,
+    Answer, Detection, DeviceKind, FIXED_SIZE, Platform, Refusal, Request, Surroundings, Topology,
 };
 use scheduler::ending;
 
@@ -43,6 +43,8 @@ fn answer(node: &dyn Surroundings, document: Document, text: &str) -> Result<Ans
         Dialect::ClusterSpec => vertex::as_tf_config(&document),
     };
     topology.native.push(("tf-config".into(), native));
+    let reason = format!("{} lists every task and its address", document.dialect.variable());
+    topology.extra.push((FIXED_SIZE.into(), reason));
     ending::describe_enclosing_job(node, &mut topology);
 
     let shared_gpus = shared_gpus_warning(node, &topology)?;
