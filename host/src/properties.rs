@@ -149,7 +149,7 @@ proptest! {
     fn numbers_keep_their_value(count in 1..100_000_u32, (unit, seconds) in select(&[("", 1), ("s", 1), ("m", 60), ("h", 3600)])) {
         let timeout = flag("timeout", &format!("{count}{unit}")).unwrap().supervision.policy().timeout;
         prop_assert_eq!(timeout, Some(Duration::from_secs(u64::from(count) * seconds)));
-        prop_assert_eq!(flag("nnodes", &format!("{count}:{count}")).unwrap().job.nnodes, Some(count));
+        prop_assert_eq!(flag("nnodes", &format!("{count}:{count}")).unwrap().job.node_count(), Some(count));
         prop_assert_eq!(count.to_string().parse(), Ok(WorkerCount::Exactly(count)));
     }
 

@@ -51,6 +51,7 @@ pub struct Preferences {
     pub needs_peers: bool,
     pub spare_ports: u32,
     pub options: Pairs,
+    pub extra: Pairs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod node_paths;
 mod ports;
 mod rendezvous;
 mod report;
+mod rounds;
 mod run;
 mod scheduler;
 mod workers;
@@ -64,7 +65,7 @@ pub fn launch(
     planner: impl FnOnce() -> Result<Planner, Refusal>,
 ) -> u8 {
     let hostname = text::from_os(OsStr::from_bytes(rustix::system::uname().nodename().to_bytes()));
-    let node = NodeName { hostname, node_rank: None, index: None };
+    let node = NodeName { hostname, node_rank: None, index: None, is_settled: false };
     let mut report = Report::new(choices.supervision.report.clone(), node);
     let (policy, mut progress) = (choices.supervision.policy(), Progress::default());
     supervisor.set_redactor(log::mask);

@@ -15,10 +15,12 @@ pub struct NodeName {
     pub node_rank: Option<u32>,
     /// Its number among all the job's musters, of which a node may have several.
     pub index: Option<u32>,
+    /// Whether it has been to the rendezvous. It keeps its name from then on, though ranks may move.
+    pub is_settled: bool,
 }
 
 impl NodeName {
-    /// A node that ends before it has a rank goes by its host name.
+    /// A spare without a rank, or a node that ends before it has one, goes by its host name.
     pub fn expand(&self, path: &Path) -> PathBuf {
         let rank = self.node_rank.map_or(self.hostname.clone(), |rank| rank.to_string());
         let path = text::from_os(path).replace(NODE_RANK, &rank);
@@ -26,7 +28,7 @@ impl NodeName {
     }
 
     pub fn can_expand(&self, path: &Path) -> bool {
-        self.node_rank.is_some() || !text::from_os(path).contains(NODE_RANK)
+        self.is_settled || self.node_rank.is_some() || !text::from_os(path).contains(NODE_RANK)
     }
 
     /// A word for a file name that no other muster of the job has.

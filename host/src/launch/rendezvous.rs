@@ -3,18 +3,19 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use muster_core::protocol::RendezvousConfig;
-use muster_core::types::{Cause, Paragraph};
+use muster_core::protocol::{Assignment, RendezvousConfig};
+use muster_core::types::{Cause, Host, Paragraph};
 use muster_engine::observe::Outcome;
+use muster_engine::store::{self, Store, StoreConfig};
 use muster_engine::supervisor::{Options, Supervisor};
 
 use super::ports::Ports;
 use super::run::Run;
 use super::{Stop, workers};
-use crate::contract::Topology;
 use crate::log;
 use crate::options::Choices;
-use crate::planning::{self, Assignment, Job, Others, Planner};
+use crate::planning::{Job, Others, Planner};
+use crate::refusal::Refusal;
 use crate::surroundings::Live;
 
 /// How long a node that has refused to start goes on looking for others to tell.
@@ -24,24 +25,26 @@ const STARTUP_ERROR_TIMEOUT: Duration = Duration::from_secs(10);
 const HINT_KEY: &str = "missing-hint";
 const HINT: &str = "Check that every node was started, with the same address and port, and that \
     no firewall is between them. If the others do not run muster, pass --no-roll-call.";
+const ELASTIC_HINT: &str = "Check that enough nodes were started, with the same --rdzv-endpoint \
+    and --rdzv-id, and that no firewall is between them.";
 
 impl Run<'_> {
-    /// Finds this node's place in the job.
-    pub(super) fn join(&mut self, job: &mut Job, ports: &mut Ports) -> Result<Assignment, Stop> {
-        if !planning::needs_rendezvous(&job.topology, &job.choices) {
-            self.progress.is_past_rendezvous = true;
-            return Ok(Assignment::assume_alike(job, || ports.claim())?);
-        }
-        let config = job.rendezvous_config(|| ports.claim())?;
+    /// Waits for the other nodes. A spare is given no assignment.
+    pub(super) fn join(
+        &mut self,
+        job: &Job,
+        ports: &mut Ports,
+    ) -> Result<Option<Assignment>, Stop> {
+        let store = job.membership.as_ref().and_then(|membership| membership.store.as_ref());
+        let opened = store.map(|store| self.serve_while(|_| open_store(store, &job.choices)));
+        let (store, route) = opened.transpose()?.unzip();
+        let config = job.rendezvous_config(route.flatten(), || ports.claim())?;
         self.progress.is_past_rendezvous = true;
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
-        match self.supervisor.join(config, &options) {
-            Ok(assignment) => Ok(job.accept(assignment)),
-            Err(outcome) => {
-                let is_absence = matches!(outcome.result.cause(), Some(Cause::Absent(_)));
-                Err(self.announce_end(*outcome, is_absence.then(|| hint(&job.topology))))
-            }
-        }
+        self.supervisor.join(config, store, &options).map_err(|outcome| {
+            let is_absence = matches!(outcome.result.cause(), Some(Cause::Absent(_)));
+            self.announce_end(*outcome, is_absence.then(|| hint(job)))
+        })
     }
 
     /// Ends the job on the other nodes too, if they are waiting for this one, and gives the reason
@@ -108,9 +111,22 @@ pub(super) fn report_startup_error(
     let config =
         RendezvousConfig { startup_error: Some(Paragraph::new(cause)), join_timeout, ..config };
     // It can only end badly, and this node has its status already.
-    let _ = supervisor.join(config, &Options::default());
+    let _ = supervisor.join(config, None, &Options::default());
 }
 
-fn hint(topology: &Topology) -> &str {
-    topology.extra.iter().find(|(key, _)| key == HINT_KEY).map_or(HINT, |(_, hint)| hint)
+fn hint<'a>(job: &'a Job) -> &'a str {
+    let is_elastic = job.membership.is_some();
+    let platforms = job.topology.extra.iter().find(|(key, _)| key == HINT_KEY);
+    platforms.map_or(if is_elastic { ELASTIC_HINT } else { HINT }, |(_, hint)| hint)
+}
+
+/// The store, and the address from which this node reaches it. Both may wait on a file or a name.
+fn open_store(
+    config: &StoreConfig,
+    choices: &Choices,
+) -> Result<(Box<dyn Store>, Option<Host>), Refusal> {
+    let store = store::open(config)
+        .map_err(|error| Refusal::new(choices.origin("rdzv-backend"), error, ""))?;
+    let is_named = choices.membership.local_addr.is_some();
+    Ok((store, if is_named { None } else { store::local_address(config) }))
 }

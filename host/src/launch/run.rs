@@ -1,20 +1,20 @@
 //! One run, from finding the platform to the workers' end.
 
-use muster_core::types::{Ending, Paragraph, Round};
+use muster_core::types::{Ending, Paragraph};
 use muster_engine::observe::{NEWS, Outcome};
 use muster_engine::supervisor::{self, Supervisor};
-use muster_engine::workers::Worker;
 
 use super::ports::Ports;
 use super::report::Report;
+use super::rounds::{self, Rounds};
 use super::{Stop, files, forking, logs, node_paths, scheduler, serve_while, workers};
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::Choices;
-use crate::planning::{Assignment, Environment, Finding, Job, Plan, Planner, RunContext};
+use crate::planning::{Assignment, Environment, Finding, Job, Planner, RunContext};
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
 use crate::secrets::Secrets;
-use crate::{log, present, text};
+use crate::{log, text};
 
 /// How often a platform may ask for set-up before it has to answer.
 const MOST_PREPARATIONS: usize = 3;
@@ -45,7 +45,7 @@ impl<'a> Run<'a> {
         Ok(self.serve_while(|_| files::write(&files, Moment::Success, None))?)
     }
 
-    fn serve_while<T>(&mut self, work: impl FnOnce(&mut Report) -> T) -> T {
+    pub(super) fn serve_while<T>(&mut self, work: impl FnOnce(&mut Report) -> T) -> T {
         serve_while(self.supervisor, &self.planner.choices.supervision.policy(), self.report, work)
     }
 
@@ -53,25 +53,34 @@ impl<'a> Run<'a> {
         let planner = self.planner;
         let (platform, answer) = self.find_platform()?;
         self.progress.files = answer.effects.files.clone();
-        let mut job = self.serve_while(|_| planner.job(platform, answer))?;
+        let job = self.serve_while(|_| planner.job(platform, answer))?;
         check_runnable(&job)?;
         self.supervisor.set_scheduler(scheduler::of(
             &job.topology,
             &job.choices,
             self.supervisor.clock(),
         ));
-        self.claim_report(&job, None)?;
+        self.name_report(&job);
+        self.serve_while(Report::claim)?;
 
         let mut ports = Ports::default();
-        let assignment = self.join(&mut job, &mut ports)?;
-        self.claim_report(&job, Some(&assignment))?;
+        let joined = if job.needs_rendezvous() { self.join(&job, &mut ports)? } else { None };
+        self.progress.is_past_rendezvous = true;
+        let is_spare = job.needs_rendezvous() && joined.is_none();
+        let (first_job, assignment) = match &joined {
+            Some(assigned) => job.accept(assigned)?,
+            // A spare needs some plan to set itself up by, though it starts no worker from it.
+            None if is_spare => {
+                (job.clone(), Assignment::assume_alike(&job, Assignment::example_ports())?)
+            }
+            None => (job.clone(), Assignment::assume_alike(&job, || ports.claim())?),
+        };
+        self.settle_report(&first_job, (!is_spare).then_some(&assignment))?;
         let context = self.make_context()?;
-        let plan = self.serve_while(|_| job.plan(&assignment, &context, 0))?;
-        self.progress.secrets = plan.secrets();
-        log::add_secrets(self.progress.secrets.clone());
-        self.progress.files.extend_from_slice(&plan.effects.files);
-        self.report.note_plan(&plan, &self.progress.secrets);
-        self.announce(&plan);
+        let round = rounds::first_round(joined.as_ref());
+        let plan = self.serve_while(|_| first_job.plan(&assignment, &context, round.0))?;
+        let mut rounds = Rounds::new(&job, &context, &plan, joined.as_ref());
+        rounds.begin(is_spare, self.report, self.progress);
         let template = forking::choose(&plan, self.supervisor)?;
         let logs = self.serve_while(|report| logs::make_directory(&job, &report.node))?;
 
@@ -89,12 +98,10 @@ impl<'a> Run<'a> {
             self.preload(template, &job.choices)?;
         }
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
-        let options =
-            supervisor::Options { logs, has_other_nodes: !job.topology.stands_alone(), ..options };
-        let mut outcome = self.supervisor.run(&options, |round| match round {
-            Round(0) => Ok(workers::workers(&plan)),
-            _ => plan_restart(&job, &assignment, &context, round)
-                .map_err(|it| Paragraph::new(&log::mask(&it.to_string()))),
+        let options = supervisor::Options { logs, has_other_nodes: !job.stands_alone(), ..options };
+        let mut outcome = self.supervisor.run(&options, |round, assigned| {
+            (rounds.plan(round, assigned, self.report, self.progress))
+                .map_err(|refusal| Paragraph::new(&log::mask(&refusal.to_string())))
         });
         // `muster.spawn` raises the last failure with its traceback, so muster leaves that out for it.
         match job.choices.output.caller_errors {
@@ -107,23 +114,28 @@ impl<'a> Run<'a> {
         stop.map_or(Ok(()), Err)
     }
 
-    /// Claims the report's file. Only with an assignment is this node's rank certain.
-    fn claim_report(&mut self, job: &Job, assignment: Option<&Assignment>) -> Result<(), Refusal> {
-        let (supervision, position) = (&job.choices.supervision, job.topology.position());
-        let is_ranked = job.topology.place != Place::Unranked;
-        self.report.set_path(supervision.report.clone());
-        self.report.node.index = is_ranked.then_some(position.index);
-        self.report.node.node_rank = assignment
-            .map(|assignment| assignment.node_rank)
-            .or(position.node_rank.filter(|_| is_ranked));
+    /// Names this node as far as the platform does, for the report's file.
+    fn name_report(&mut self, job: &Job) {
+        let topology = job.membership.as_ref().map_or(&job.topology, |it| &it.expected);
+        let position = (topology.place != Place::Unranked).then(|| topology.position());
+        self.report.set_path(job.choices.supervision.report.clone());
+        self.report.may_be_late = job.membership.is_some();
+        self.report.node.index = position.as_ref().map(|position| position.index);
+        self.report.node.node_rank = position.and_then(|position| position.node_rank);
+    }
+
+    /// Gives this node the name that it keeps, and claims the report's file if that had to wait.
+    /// Where ranks move, the platform's rank is the one that no other node has.
+    fn settle_report(&mut self, job: &Job, assignment: Option<&Assignment>) -> Result<(), Refusal> {
+        let (supervision, node) = (&job.choices.supervision, &mut self.report.node);
+        let kept = node.index.filter(|_| job.membership.is_some());
+        node.node_rank = kept.or(assignment.map(|assignment| assignment.node_rank));
+        node.index = kept.or(assignment.map(|_| job.topology.position().index));
+        node.is_settled = true;
         let may_be_shared =
             supervision.report.as_deref().is_some_and(|it| !node_paths::differs_by_node(it));
         // Without a roll call, a node that starts late cannot tell another's report from an old one.
-        if may_be_shared
-            && supervision.no_roll_call
-            && !job.topology.stands_alone()
-            && assignment.is_some()
-        {
+        if may_be_shared && supervision.no_roll_call && !job.stands_alone() {
             tracing::warn!(
                 "on a shared disk, another node's report may replace this one's\n\
                  Put ${{node_rank}} or ${{hostname}} in --report, in single quotes."
@@ -174,23 +186,6 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn announce(&self, plan: &Plan) {
-        let job = plan.job;
-        tracing::info!(
-            "{} on {}: {}",
-            job.framework.name(),
-            job.platform.name(),
-            present::headline(plan)
-        );
-        if let Some(worker) = plan.workers.first() {
-            tracing::info!(
-                "running {}",
-                text::quoted(&self.progress.secrets.mask_words(&worker.argv))
-            );
-        }
-        plan.all_effects().into_iter().for_each(|effects| self.tell(effects));
-    }
-
     fn tell(&self, effects: &Effects) {
         effects.notes.iter().for_each(|note| tracing::info!("{note}"));
         effects.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -229,18 +224,6 @@ impl<'a> Run<'a> {
             _ => Err(Stop::of(outcome)),
         }
     }
-}
-
-fn plan_restart(
-    job: &Job,
-    assignment: &Assignment,
-    context: &RunContext,
-    round: Round,
-) -> Result<Vec<Worker>, Refusal> {
-    let plan = job.plan(assignment, context, round.0)?;
-    log::add_secrets(plan.secrets());
-    files::write(&plan.effects.files, Moment::Start, None)?;
-    Ok(workers::workers(&plan))
 }
 
 /// A scheduler takes status 0 for a finished job, and runs whatever depends on it.

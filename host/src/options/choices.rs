@@ -7,6 +7,7 @@ use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
 use super::Options;
+use super::membership::RendezvousSettings;
 use super::supervision::limit;
 use crate::configuration::{Loading, Scope};
 use crate::contract::Pairs;
@@ -172,15 +173,37 @@ impl Choices {
     }
 
     pub fn join_timeout(&self) -> Duration {
-        let torchruns = self.torchrun.join_timeout().filter(|_| !self.is_flag("join-timeout"));
+        let torchruns = self.in_place_of("join-timeout").and_then(|given| given.join_timeout);
         limit(torchruns.unwrap_or(self.supervision.join_timeout)).unwrap_or(Duration::MAX)
     }
 
+    pub fn heartbeat_timeout(&self) -> Duration {
+        let torchruns = self.in_place_of("heartbeat-timeout").and_then(|it| it.heartbeat_timeout);
+        limit(torchruns.unwrap_or(self.supervision.heartbeat_timeout)).unwrap_or(Duration::MAX)
+    }
+
+    pub fn last_call(&self) -> Duration {
+        let torchruns = self.in_place_of("last-call").and_then(|given| given.last_call);
+        torchruns.unwrap_or(self.membership.last_call)
+    }
+
+    /// `--rdzv-conf`, unless muster's own `option` is a flag or comes from a stronger source.
+    fn in_place_of(&self, option: &str) -> Option<&RendezvousSettings> {
+        let strength = |name| {
+            let source = &self.find(name)?.source;
+            self.chosen.iter().rposition(|choice| choice.source == *source)
+        };
+        let is_overruled = self.is_flag(option) || strength(option) > strength("rdzv-conf");
+        self.membership.rdzv_conf.as_ref().filter(|_| !is_overruled)
+    }
+
     /// What plugins are told. `--env` may hold secrets, and `--set` is filtered by manifest.
+    /// A store's endpoint would be taken for node 0's.
     pub fn for_plugins(&self) -> Pairs {
         let settled = self.settled();
         let is_told = |name: &str| {
             !matches!(name, "env" | "set")
+                && (name != "rdzv-endpoint" || self.membership.store().is_none())
                 && !Loading::FLAGS.contains(&name)
                 && settled.iter().all(|(other, _)| *other != name)
         };
@@ -279,7 +302,7 @@ mod tests {
             ("jax", Some("py"))
         );
         assert_eq!(
-            (choices.supervision.untag_rank_0, choices.job.nnodes, choices.job.env.len()),
+            (choices.supervision.untag_rank_0, choices.job.node_count(), choices.job.env.len()),
             (false, Some(2), 2)
         );
         assert_eq!(choices.origin("nnodes"), "--nnodes, from second");
@@ -311,6 +334,40 @@ mod tests {
         assert_eq!(seconds(&["--rdzv_conf", "is_host=1, timeout=3600"]), 3600);
         assert_eq!(seconds(&["--rdzv-conf", "join_timeout=60,timeout=3600"]), 60);
         assert_eq!(seconds(&["--rdzv-conf", "join_timeout=60", "--join-timeout", "2"]), 2);
+    }
+
+    #[test]
+    fn torchruns_settings_give_way_to_a_stronger_source() {
+        let conf = "last_call_timeout=4,keep_alive_interval=2";
+        let seconds = |choices: Choices| {
+            [choices.last_call(), choices.heartbeat_timeout()].map(|it| it.as_secs())
+        };
+        let own = pairs(&[("last-call", "0"), ("heartbeat-timeout", "9")]);
+        let from_plugin = |choices: Choices| {
+            choices.with_defaults("plugin", &pairs(&[("rdzv-conf", conf)])).unwrap()
+        };
+        assert_eq!(seconds(flags(&[])), [30, 60]);
+        assert_eq!(seconds(from_plugin(flags(&[]))), [4, 6]);
+        assert_eq!(seconds(flags(&["--rdzv-conf", "keep_alive_max_attempt=4"])), [30, 20]);
+        assert_eq!(seconds(flags(&["--last-call", "1", "--rdzv-conf", conf])), [1, 6]);
+        assert_eq!(
+            seconds(flags(&["--rdzv-conf", conf]).with_defaults("file", &own).unwrap()),
+            [4, 6]
+        );
+        assert_eq!(seconds(from_plugin(flags(&[]).with_defaults("file", &own).unwrap())), [0, 9]);
+    }
+
+    #[test]
+    fn plugins_are_told_one_number_unless_there_is_a_range_and_no_endpoint_of_a_store() {
+        let told = |nodes, backend| {
+            let words = ["--nnodes", nodes, "--rdzv-backend", backend, "--rdzv-endpoint", "a"];
+            flags(&words).for_plugins()
+        };
+        assert_eq!(
+            told("2:2", "c10d"),
+            pairs(&[("rdzv-backend", "c10d"), ("rdzv-endpoint", "a"), ("nnodes", "2")])
+        );
+        assert_eq!(told("2:3", "etcd"), pairs(&[("rdzv-backend", "etcd"), ("nnodes", "2:3")]));
     }
 
     #[test]

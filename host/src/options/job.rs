@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use clap::value_parser;
 
-use super::values;
+use super::{NodeRange, values};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "The job")]
@@ -13,9 +13,9 @@ pub struct JobOptions {
     #[arg(short = 'n', long, alias = "nproc_per_node", value_name = "COUNT")]
     pub nproc_per_node: Option<WorkerCount>,
 
-    /// The number of nodes; 1 runs alone on any platform [default: the platform's]
-    #[arg(long, value_name = "COUNT", value_parser = values::node_count, default_value_if("standalone", "true", "1"))]
-    pub nnodes: Option<u32>,
+    /// The number of nodes, or MIN:MAX for a job that shrinks and grows; 1 runs alone on any platform [default: the platform's]
+    #[arg(long, value_name = "COUNT", default_value_if("standalone", "true", "1"))]
+    pub nnodes: Option<NodeRange>,
 
     /// This node's rank, from 0 [default: the platform's]
     #[arg(long, alias = "node_rank", value_name = "RANK")]
@@ -48,6 +48,13 @@ pub struct JobOptions {
     /// The random seed of every forked worker [default: a fresh one each]
     #[arg(long, value_name = "NUMBER")]
     pub seed: Option<u32>,
+}
+
+impl JobOptions {
+    /// The number of nodes, if `--nnodes` gives one and not a range.
+    pub fn node_count(&self) -> Option<u32> {
+        self.nnodes?.fixed()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

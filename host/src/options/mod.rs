@@ -5,6 +5,7 @@ mod choices;
 mod command;
 mod devices;
 mod job;
+mod membership;
 mod output;
 mod plugins;
 mod supervision;
@@ -14,6 +15,7 @@ mod values;
 pub use choices::Choices;
 pub use command::CommandWords;
 pub use job::{StartMethod, WorkerCount};
+pub use membership::{Backend, NodeRange};
 
 use crate::text;
 
@@ -23,6 +25,8 @@ pub struct Options {
     pub plugins: plugins::PluginOptions,
     #[command(flatten)]
     pub job: job::JobOptions,
+    #[command(flatten)]
+    pub membership: membership::MembershipOptions,
     #[command(flatten)]
     pub devices: devices::DeviceOptions,
     #[command(flatten)]
@@ -38,7 +42,7 @@ impl Options {
     fn settled(&self) -> [(&'static str, Option<String>); 2] {
         [
             ("log-dir", self.output.log_dir().map(text::from_os)),
-            ("nnodes", self.job.nnodes.map(|count| count.to_string())),
+            ("nnodes", self.job.nnodes.map(|range| range.to_string())),
         ]
     }
 }

@@ -34,7 +34,7 @@ pub struct SupervisionOptions {
 
     /// How long a node's muster may be unheard before the node counts as lost; 0 is for ever
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
-    heartbeat_timeout: Duration,
+    pub(super) heartbeat_timeout: Duration,
 
     /// Meet no other muster, and take all nodes to be like this one
     #[arg(long)]
@@ -75,10 +75,6 @@ impl SupervisionOptions {
             hang_timeout: self.hang_timeout.and_then(limit),
             stop_signals: self.signals_to_handle.0.clone(),
         }
-    }
-
-    pub fn heartbeat_timeout(&self) -> Duration {
-        limit(self.heartbeat_timeout).unwrap_or(Duration::MAX)
     }
 }
 

@@ -14,23 +14,7 @@ use super::values;
 pub struct TorchrunOptions {
     /// Run on this node alone, like --nnodes 1
     #[arg(long)]
-    standalone: bool,
-
-    /// Where the nodes meet: an address of node 0
-    #[arg(long, alias = "rdzv_endpoint", value_name = "HOST[:PORT]")]
-    rdzv_endpoint: Option<String>,
-
-    /// The job's name, the same on every node
-    #[arg(long, alias = "rdzv_id", value_name = "ID")]
-    rdzv_id: Option<String>,
-
-    /// `static` or `c10d`
-    #[arg(long, alias = "rdzv_backend", value_name = "NAME", value_parser = backend, hide_short_help = true)]
-    rdzv_backend: Option<String>,
-
-    /// The address at which a lone node's workers meet
-    #[arg(long, alias = "local_addr", value_name = "HOST", value_parser = values::host, hide_short_help = true)]
-    local_addr: Option<String>,
+    pub standalone: bool,
 
     /// The workers' role
     #[arg(long, value_name = "NAME", default_value = "default", hide_short_help = true)]
@@ -74,10 +58,6 @@ pub struct TorchrunOptions {
     )]
     duplicate_stderr_filters: Option<String>,
 
-    /// `join_timeout` or `timeout` stands for --join-timeout; other keys have no effect
-    #[arg(long, alias = "rdzv_conf", value_name = "KEY=VALUE,...", hide_short_help = true)]
-    rdzv_conf: Option<Rendezvous>,
-
     // These tune machinery that muster does not have.
     #[arg(long, alias = "monitor_interval", value_name = "SECONDS", value_parser = values::duration, hide = true)]
     monitor_interval: Option<Duration>,
@@ -94,14 +74,6 @@ pub struct TorchrunOptions {
 }
 
 impl TorchrunOptions {
-    pub(super) fn join_timeout(&self) -> Option<Duration> {
-        self.rdzv_conf.as_ref()?.join_timeout
-    }
-
-    pub fn is_c10d(&self) -> bool {
-        self.rdzv_backend.as_deref() == Some("c10d")
-    }
-
     /// Whether this stream goes to the log files instead of the console.
     pub fn diverts(&self, local_rank: u32, stream: Stream) -> bool {
         let has =
@@ -121,23 +93,6 @@ impl TorchrunOptions {
             .filter(|word| !word.is_empty())
             .map(|word| word.replace('\0', ","))
             .collect()
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Rendezvous {
-    join_timeout: Option<Duration>,
-}
-
-impl FromStr for Rendezvous {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let settings = || text.split(',').filter_map(|setting| setting.split_once('='));
-        let value = |key| settings().rfind(|(name, _)| name.trim() == key);
-        let timeout = value("join_timeout").or_else(|| value("timeout"));
-        let join_timeout = timeout.map(|(_, value)| values::duration(value.trim())).transpose()?;
-        Ok(Self { join_timeout })
     }
 }
 
@@ -165,10 +120,6 @@ impl FromStr for Streams {
         let streams = of_all.or_else(|| text.split(',').map(of_rank).collect());
         streams.map(Self).ok_or("expected 0, 1, 2 or 3, or those by local rank, as in 0:1,1:3")
     }
-}
-
-fn backend(name: &str) -> Result<String, &'static str> {
-    only(name, &["static", "c10d"], "muster has no etcd or plug-in rendezvous; use c10d or static")
 }
 
 fn log_layout(name: &str) -> Result<String, &'static str> {

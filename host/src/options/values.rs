@@ -37,18 +37,6 @@ pub fn module(text: &str) -> Result<String, &'static str> {
     name.split('.').all(is_name).then(|| name.into()).ok_or("expected a module such as torch.nn")
 }
 
-/// `N`, or torchrun's `N:N`.
-pub fn node_count(text: &str) -> Result<u32, &'static str> {
-    let count = |text: &str| text.parse().ok().filter(|&n| n > 0).ok_or("expected a number from 1");
-    match text.split_once(':') {
-        Some((least, most)) if count(least)? != count(most)? => {
-            Err("an elastic MIN:MAX range is not supported; give the one number of nodes")
-        }
-        Some((both, _)) => count(both),
-        None => count(text),
-    }
-}
-
 /// An IPv6 address may come in brackets.
 pub fn host(text: &str) -> Result<String, &'static str> {
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);

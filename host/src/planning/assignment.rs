@@ -4,8 +4,8 @@ use muster_core::protocol::{AgentInfo, AgentRanks, RendezvousConfig, WorldLayout
 use muster_core::rendezvous::{self, LayoutError, Member};
 use muster_core::types::{Host, MAX_PEERS, Policy};
 
+use super::Job;
 use super::reconcile::LOOPBACK;
-use super::{Job, needs_rendezvous};
 use crate::contract::{Endpoint, Topology};
 use crate::refusal::Refusal;
 
@@ -31,6 +31,9 @@ pub struct Assignment {
 
 impl Assignment {
     pub(super) fn new((host, port): (&str, u16), own: &AgentRanks, world: WorldLayout) -> Self {
+        // The coordinator of an elastic job keeps its port, and the framework is given another.
+        let framework = world.framework_address.as_ref();
+        let (host, port) = framework.map_or((host, port), |(host, port)| (host.as_str(), *port));
         Self {
             node_rank: own.node_rank,
             node_count: world.node_count,
@@ -115,7 +118,7 @@ impl Assignment {
                 workers: job.workers,
                 ..alike.clone()
             })
-            .map(|agent| Member { agent, source: None })
+            .map(|agent| Member { agent, source: None, framework_port: None })
             .collect();
         if job.preferences.needs_peers {
             count_up_ports(job, &mut members)?;
@@ -154,9 +157,7 @@ fn count_up_ports(job: &Job, mut members: &mut [Member]) -> Result<(), Refusal> 
                 (node.address.host.clone(), node.address.port.unwrap_or(coordinator_port))
             }
             // Nothing is started from this assignment, and the rendezvous will know the host.
-            None if needs_rendezvous(topology, &job.choices) => {
-                (format!("host-of-node-{rank}"), coordinator_port)
-            }
+            None if job.needs_rendezvous() => (format!("host-of-node-{rank}"), coordinator_port),
             None => {
                 let cause = format!(
                     "{} needs an address for every worker, but the host of node {rank} is unknown",

@@ -3,7 +3,7 @@
 use muster_engine::devices::{DeviceKind, Devices};
 
 use super::reconcile::{explain_overruled, reconcile};
-use super::{Interpreter, Planner, binding};
+use super::{Interpreter, Membership, Planner, binding};
 use crate::contract::{Answer, CommandKind, Effects, Place, Preferences, Request, Topology};
 use crate::limits;
 use crate::options::{Choices, WorkerCount};
@@ -11,26 +11,45 @@ use crate::plugin::{Kind, Plugin};
 use crate::refusal::Refusal;
 use crate::text::counted;
 
-pub(super) const UNRANKED_NOTE: &str =
+const UNRANKED_NOTE: &str =
     "The roll call will give this node its rank. Until then it is shown as node 0.";
 
 /// All that this member can know before it meets the others.
+#[derive(Clone)]
 pub struct Job<'a> {
     pub planner: &'a Planner,
     pub platform: &'a Plugin,
     pub framework: &'a Plugin,
     /// The flags, then the framework's defaults, then the platform's.
     pub choices: Choices,
+    /// In an elastic job, that of one round: at first, the one that all expected nodes would give.
     pub topology: Topology,
+    /// `None` unless the job is elastic.
+    pub membership: Option<Membership>,
     pub request: Request,
     pub working_directory: Option<String>,
     /// The platform's, and muster's own warnings.
     pub effects: Effects,
+    /// What a plan of this job only assumes, because it has not been to the rendezvous.
+    pub assumptions: Vec<String>,
     pub preferences: Preferences,
     /// Those that the workers share out, which can be more than one process is shown.
     pub devices: Devices,
     /// How many this member starts.
     pub workers: u32,
+}
+
+impl Job<'_> {
+    /// Whether this member has no other to wait for, and never will.
+    pub fn stands_alone(&self) -> bool {
+        self.topology.stands_alone() && self.membership.is_none()
+    }
+
+    /// Whether this is the plan of a spare, with the ranks of a node that it might replace.
+    pub fn is_assumed_spare(&self) -> bool {
+        !self.assumptions.is_empty()
+            && self.membership.as_ref().is_some_and(Membership::starts_as_spare)
+    }
 }
 
 impl Planner {
@@ -45,9 +64,17 @@ impl Planner {
         let framework = self.catalog.find(Kind::Framework, &so_far.plugins.framework)?;
         let topology = reconcile(topology, &so_far, &self.node.hostname())?;
         explain_overruled(&topology, &so_far, &mut effects);
+        let mut membership = self.membership(&topology, &so_far)?;
 
+        let lasting = membership.as_ref().map(Membership::lasting);
+        let request = self.request(&so_far, command.clone());
         let preferences =
-            framework.prefer(&self.node, &self.request(&so_far, command.clone()), &topology)?;
+            framework.prefer(&self.node, &request, lasting.as_ref().unwrap_or(&topology))?;
+        if let Some(membership) = &mut membership {
+            membership.heed(framework, &preferences.extra, &so_far)?;
+            membership.warn(&mut effects);
+        }
+        let topology = membership.as_ref().map_or(topology, Membership::provisional);
         let choices = (self.choices.with_defaults(&framework.to_string(), &preferences.options)?)
             .with_defaults(&platform.to_string(), &options)?;
         let devices = self.node.devices().map_err(|cause| Refusal::new("devices", cause, ""))?;
@@ -58,9 +85,8 @@ impl Planner {
         if needs_python && python.is_activated_elsewhere {
             effects.notes.push(format!("The workers use {} {}.", python.program, python.reason));
         }
-        if topology.place == Place::Unranked {
-            effects.notes.push(UNRANKED_NOTE.into());
-        }
+        let mut assumptions = membership.as_ref().map(Membership::notes).unwrap_or_default();
+        assumptions.extend((topology.place == Place::Unranked).then(|| UNRANKED_NOTE.into()));
         effects.warnings.extend(self.unused_settings([platform, framework]));
         Ok(Job {
             planner: self,
@@ -69,8 +95,10 @@ impl Planner {
             request: self.request(&choices, command),
             choices,
             topology,
+            membership,
             working_directory,
             effects,
+            assumptions,
             preferences,
             devices,
             workers,

@@ -3,17 +3,20 @@
 //! [`Planner::search`] finds the platform, [`Planner::job`] settles the framework and this
 //! member's share, an [`Assignment`] places that share in the whole, and [`Job::plan`] gives the plan.
 //! The assignment comes from the rendezvous, or else from the assumption that all members are alike.
+//! In a job with a [`Membership`], each round has an assignment of its own.
 
 mod assignment;
 mod binding;
 mod environment;
 mod interpreter;
 mod job;
+mod membership;
 mod plan;
 mod reconcile;
 mod rendezvous;
 mod search;
 mod secrets;
+mod store;
 
 use std::rc::Rc;
 
@@ -21,10 +24,12 @@ pub use assignment::Assignment;
 pub use environment::{Environment, Variable};
 pub use interpreter::Interpreter;
 pub use job::Job;
+pub use membership::Membership;
 pub use plan::{Plan, PlannedWorker, RunContext};
-pub use rendezvous::{Others, needs_rendezvous};
+pub use rendezvous::Others;
 pub use search::{Finding, Search, Verdict};
 pub use secrets::addresses;
+pub use store::describe as describe_store;
 
 use crate::contract::{Command, Request};
 use crate::options::Choices;

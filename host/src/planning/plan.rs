@@ -104,14 +104,9 @@ impl Job<'_> {
         context: &RunContext,
         attempt: u32,
     ) -> Layout {
-        let run_id = match &self.topology.job_id {
-            Some(id) => id.clone(),
-            None if self.topology.stands_alone() => context.nonce.clone(),
-            None => format!("{}-{}", assignment.coordinator_host, assignment.coordinator_port),
-        };
         Layout {
             topology: self.topology.clone(),
-            run_id,
+            run_id: self.run_id(assignment, context),
             attempt,
             node_rank: assignment.node_rank,
             node_count: assignment.node_count,
@@ -125,6 +120,18 @@ impl Job<'_> {
             imbalance: assignment.imbalance.clone(),
             scratch_directory: context.scratch_directory.clone(),
         }
+    }
+
+    /// The same on all nodes and in all rounds, although the framework's address may move.
+    fn run_id(&self, assignment: &Assignment, context: &RunContext) -> String {
+        let meeting = match &self.membership {
+            Some(membership) => membership.coordinator(),
+            None if self.topology.stands_alone() => None,
+            None => Some((assignment.coordinator_host.as_str(), assignment.coordinator_port)),
+        };
+        (self.topology.job_id.clone())
+            .or(meeting.map(|(host, port)| format!("{host}-{port}")))
+            .unwrap_or_else(|| context.nonce.clone())
     }
 
     fn filter_warnings(&self, layout: &Layout) -> Vec<String> {

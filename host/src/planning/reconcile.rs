@@ -17,7 +17,8 @@ pub fn reconcile(
     hostname: &str,
 ) -> Result<Topology, Refusal> {
     let options = &choices.job;
-    if options.nnodes == Some(1) && (topology.member_count != 1 || topology.role().is_some()) {
+    if options.node_count() == Some(1) && (topology.member_count != 1 || topology.role().is_some())
+    {
         topology = Topology {
             accelerator: topology.accelerator,
             // How the platform ends a job still holds for a node that has left the group.
@@ -26,6 +27,10 @@ pub fn reconcile(
         };
     }
     check_shape(&topology, choices)?;
+    // The store says where the coordinator is, and that may be any node.
+    if choices.membership.store().is_some() && !choices.torchrun.standalone {
+        return Ok(Topology { coordinator: None, ..topology });
+    }
 
     if !is_settled(&topology) && (options.master_addr.is_some() || options.master_port.is_some()) {
         let asked = options.master_addr.as_ref().filter(|host| !is_out_of_reach(host, &topology));
@@ -58,9 +63,10 @@ pub fn explain_overruled(topology: &Topology, choices: &Choices, effects: &mut E
             first.host
         ));
     }
-    if let Some((given, found)) = conflicting_ranks(topology, choices) {
+    let backend = choices.membership.rdzv_backend;
+    if let Some(((given, found), backend)) = conflicting_ranks(topology, choices).zip(backend) {
         effects.notes.push(format!(
-            "--node-rank {given} has no effect under c10d. According to {} this is node {found}.",
+            "--node-rank {given} has no effect under {backend}. According to {} this is node {found}.",
             topology.source
         ));
     }
@@ -81,7 +87,7 @@ fn is_out_of_reach(host: &str, topology: &Topology) -> bool {
     is_loopback(host) && !is_on_one_node(topology) && !is_one_host
 }
 
-fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     let is_own = |address: IpAddr| address.is_loopback() || address.is_unspecified();
     let label = host.split('.').next().unwrap_or(host);
     label.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_own)
@@ -111,14 +117,16 @@ fn check_shape(topology: &Topology, choices: &Choices) -> Result<(), Refusal> {
     if topology.role().is_some() {
         return Ok(());
     }
-    if let (Some(given), Some(found)) = (choices.job.nnodes, topology.node_count)
+    if let (Some(given), Some(found)) = (choices.job.node_count(), topology.node_count)
         && given != found
     {
-        return contradiction("nnodes", given, format!("the job has {}", counted(found, "node")));
+        let spares = if choices.membership.spare_nodes > 0 { ", spares included" } else { "" };
+        let found = format!("the job has {}{spares}", counted(found, "node"));
+        return contradiction("nnodes", given, found);
     }
-    // torchrun ignores the rank under c10d, so working scripts give every node the same one.
+    // torchrun ignores the rank unless its backend is static, so working scripts give every node the same one.
     if let Some((given, found)) = conflicting_ranks(topology, choices)
-        && !choices.torchrun.is_c10d()
+        && !choices.membership.ignores_node_rank()
     {
         return contradiction("node-rank", given, format!("this is node {found}"));
     }

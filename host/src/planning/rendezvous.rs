@@ -6,9 +6,8 @@ use std::iter;
 use muster_core::protocol::{self, AgentInfo, Names, RendezvousConfig, Token};
 use muster_core::types::Host;
 
-use super::job::UNRANKED_NOTE;
-use super::reconcile::reconcile;
-use super::{Assignment, Finding, Job, Planner, binding};
+use super::reconcile::{is_loopback, reconcile};
+use super::{Assignment, Finding, Job, Membership, Planner, binding};
 use crate::contract::{Place, Position, Topology};
 use crate::options::Choices;
 use crate::refusal::Refusal;
@@ -16,9 +15,12 @@ use crate::text;
 
 const TOKEN: &str = "MUSTER_TOKEN";
 
-/// Whether this member has others to meet, and may.
-pub fn needs_rendezvous(topology: &Topology, choices: &Choices) -> bool {
-    !topology.stands_alone() && !choices.supervision.no_roll_call
+fn needs_rendezvous(
+    topology: &Topology,
+    membership: Option<&Membership>,
+    choices: &Choices,
+) -> bool {
+    membership.is_some() || !topology.stands_alone() && !choices.supervision.no_roll_call
 }
 
 /// Where the other members of the job are.
@@ -50,16 +52,23 @@ impl Planner {
         let (platform, Finding::Answer(answer)) = self.search().outcome.ok()? else { return None };
         let choices = self.choices.with_defaults(&platform.to_string(), &answer.options).ok()?;
         let topology = reconcile(answer.topology, &choices, &self.node.hostname()).ok()?;
-        if !needs_rendezvous(&topology, &choices) {
+        let membership = self.membership(&topology, &choices).ok()?;
+        let membership = membership.as_ref();
+        // What this node has refused may be the way to the store, and a lone node has no others.
+        let has_no_address = membership.is_some_and(|it| it.coordinator().is_none());
+        if has_no_address || !needs_rendezvous(&topology, membership, &choices) {
             return Some(Others::None);
         }
-        self.rendezvous_config(&topology, &choices).ok().map(|config| Others::At(config.into()))
+        let topology = membership.map_or(&topology, |membership| &membership.expected);
+        let config = self.rendezvous_config(topology, membership, &choices).ok()?;
+        Some(Others::At(config.into()))
     }
 
     /// All that does not depend on the framework or the devices.
     fn rendezvous_config(
         &self,
         topology: &Topology,
+        membership: Option<&Membership>,
         choices: &Choices,
     ) -> Result<RendezvousConfig, Refusal> {
         let host = |name: &str| {
@@ -94,20 +103,39 @@ impl Planner {
             },
             startup_error: None,
             join_timeout: choices.join_timeout(),
-            heartbeat_timeout: choices.supervision.heartbeat_timeout(),
+            heartbeat_timeout: choices.heartbeat_timeout(),
+            elasticity: membership.map(|membership| membership.elasticity.clone()),
+            framework_port: None,
+            has_store: membership.is_some_and(|membership| membership.store.is_some()),
             policy: choices.supervision.policy(),
         })
     }
 }
 
 impl Job<'_> {
-    /// This member's part in the rendezvous.
+    /// Whether this member has others to meet, and may.
+    pub fn needs_rendezvous(&self) -> bool {
+        needs_rendezvous(&self.topology, self.membership.as_ref(), &self.choices)
+    }
+
+    /// This member's part in the rendezvous. `route` is the address from which it reaches the store.
     pub fn rendezvous_config(
         &self,
-        free_port: impl FnMut() -> Result<u16, Refusal>,
+        route: Option<Host>,
+        mut free_port: impl FnMut() -> Result<u16, Refusal>,
     ) -> Result<RendezvousConfig, Refusal> {
-        let mut config = self.planner.rendezvous_config(&self.topology, &self.choices)?;
-        let RendezvousConfig { agent, policy, shared_settings, port, .. } = &mut config;
+        let membership = self.membership.as_ref();
+        let topology = membership.map_or(&self.topology, |membership| &membership.expected);
+        let mut config = self.planner.rendezvous_config(topology, membership, &self.choices)?;
+        match membership {
+            Some(Membership { store: Some(_), .. }) => {
+                self.publish(topology, route, &mut config)?
+            }
+            Some(membership) if membership.coordinator().is_none() => config.port = free_port()?,
+            _ => {}
+        }
+        let RendezvousConfig { agent, policy, shared_settings, port, framework_port, .. } =
+            &mut config;
         let mut free_ports = iter::repeat_with(free_port).filter(|free| *free != Ok(*port));
         let hang_timeout = policy.hang_timeout.map_or("none".into(), |limit| format!("{limit:?}"));
         shared_settings.extend([
@@ -116,9 +144,13 @@ impl Job<'_> {
             ("--hang-timeout".into(), hang_timeout.into()),
         ]);
         (agent.workers, agent.devices) = (self.workers, binding::own_devices(self));
+        *framework_port = membership.and_then(|_| free_ports.next()).transpose()?;
         if self.preferences.needs_peers {
-            let node = agent.node_rank.filter(|_| agent.local_index == 0);
-            let set_aside = node.and_then(|rank| self.topology.node(rank)?.address.port);
+            // The port that is set aside for node 0 is the one that an elastic job's coordinator keeps.
+            let is_open =
+                |rank: &u32| agent.local_index == 0 && (membership.is_none() || *rank != 0);
+            let set_aside =
+                agent.node_rank.filter(is_open).and_then(|rank| topology.node(rank)?.address.port);
             let ports = set_aside.map(Ok).into_iter().chain(&mut free_ports);
             agent.ports = ports.take(self.workers as usize).collect::<Result<_, _>>()?;
         }
@@ -127,24 +159,56 @@ impl Job<'_> {
         Ok(config)
     }
 
-    /// Fills the topology's gaps with what the rendezvous has found.
+    /// Under a store any node may become the coordinator, so each says where it can be reached.
+    fn publish(
+        &self,
+        topology: &Topology,
+        route: Option<Host>,
+        config: &mut RendezvousConfig,
+    ) -> Result<(), Refusal> {
+        let listed = config.agent.node_rank.and_then(|rank| topology.node(rank));
+        let listed = listed.map(|node| node.address.host.clone());
+        // The way to a store on this very host says nothing of how other hosts reach it.
+        let is_telling = |route: &String| listed.is_none() || !is_loopback(route);
+        let name = (self.choices.membership.local_addr.clone())
+            .or(route.map(|host| host.as_str().to_owned()).filter(is_telling))
+            .or(listed)
+            .unwrap_or_else(|| self.planner.node.hostname());
+        let own = Host::try_from(name).map_err(|error| {
+            Refusal::new("this node's name", error, "Give its address in --local-addr.")
+        })?;
+        (config.agent.address, config.agent.coordinator) = (Some(own.clone()), own);
+        config.port = self
+            .choices
+            .job
+            .master_port
+            .filter(|_| self.choices.is_flag("master-port"))
+            .unwrap_or(0);
+        Ok(())
+    }
+
+    /// The job with its gaps filled by what the rendezvous has found, and this member's place in it.
     pub fn accept(
-        &mut self,
-        protocol::Assignment { own, world }: protocol::Assignment,
-    ) -> Assignment {
-        let position = Position {
-            index: own.index,
-            node_rank: Some(own.node_rank),
-            ..self.topology.position()
-        };
-        self.topology.place = Place::Member(position);
-        self.effects.notes.retain(|note| note != UNRANKED_NOTE);
-        self.topology.node_count = Some(world.node_count);
-        self.workers = own.ranks.end - own.ranks.start;
-        self.effects
-            .warnings
-            .extend(world.imbalance.iter().map(|how| format!("The nodes differ: {how}.")));
-        Assignment::new(Assignment::coordinator_address(&self.topology), &own, world)
+        &self,
+        protocol::Assignment { own, world, .. }: &protocol::Assignment,
+    ) -> Result<(Self, Assignment), Refusal> {
+        let coordinator = Assignment::coordinator_address(&self.topology);
+        let assignment = Assignment::new(coordinator, own, world.clone());
+        let mut job = self.clone();
+        match &self.membership {
+            Some(membership) => job.topology = membership.in_round(&assignment)?,
+            None => {
+                let (index, node_rank) = (own.index, Some(own.node_rank));
+                job.topology.place =
+                    Place::Member(Position { index, node_rank, ..self.topology.position() });
+                job.topology.node_count = Some(world.node_count);
+            }
+        }
+        job.assumptions.clear();
+        job.workers = own.ranks.end - own.ranks.start;
+        let imbalance = world.imbalance.iter().map(|how| format!("The nodes differ: {how}."));
+        job.effects.warnings.extend(imbalance);
+        Ok((job, assignment))
     }
 }
 

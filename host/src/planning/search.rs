@@ -201,7 +201,7 @@ impl Planner {
     /// `--nnodes 1` needs no topology. A platform that gives more than that, or is the last resort,
     /// is still needed.
     fn may_ignore(&self, platform: &Plugin, refusal: &Refusal) -> bool {
-        self.choices.job.nnodes == Some(1)
+        self.choices.job.node_count() == Some(1)
             && !self.is_last_resort(platform)
             && !platform.manifest.sets.command
             && platform.manifest.detection.devices.is_empty()

@@ -50,7 +50,7 @@ struct TopologyJson {
     source: String,
     /// The known nodes, in order.
     hosts: Vec<String>,
-    /// Null for a task outside the group.
+    /// Null for a task outside the group, and for a node that starts as a spare.
     node_rank: Option<u32>,
     node_count: u32,
     /// The framework's count of ranks.
@@ -122,7 +122,8 @@ impl PlanJson {
         let topology = TopologyJson {
             source: job.topology.source.clone(),
             hosts: job.topology.nodes.iter().map(|node| node.address.host.clone()).collect(),
-            node_rank: role.is_none().then_some(plan.assignment.node_rank),
+            node_rank: (role.is_none() && !job.is_assumed_spare())
+                .then_some(plan.assignment.node_rank),
             node_count: job.topology.likely_node_count(),
             world_size: plan.world_size,
             role: role.map(|role| RoleJson { name: role.name.clone(), index: role.index }),
@@ -139,6 +140,7 @@ impl PlanJson {
                 .collect(),
             ..Self::preparation(job.platform, &job.effects, secrets)
         };
+        json.notes.extend_from_slice(&job.assumptions);
         json.add(&plan.effects, secrets);
         json
     }

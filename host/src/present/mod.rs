@@ -13,7 +13,7 @@ pub use json::PlanJson;
 pub use table::Table;
 
 use crate::contract::{Effects, Endpoint, File, Moment};
-use crate::planning::{Job, Plan};
+use crate::planning::{Job, Plan, describe_store};
 use crate::plugin::Plugin;
 use crate::secrets::Secrets;
 use crate::text::{self, counted};
@@ -38,6 +38,7 @@ pub fn overview(out: &mut String, plan: &Plan, secrets: &Secrets) -> fmt::Result
         facts.row(["directory", directory]);
     }
     plan.all_effects().into_iter().for_each(|effects| add_effects(&mut facts, effects, secrets));
+    job.assumptions.iter().for_each(|note| facts.row(["note", note]));
     writeln!(out, "{facts}")?;
     write!(out, "{}", nodes::picture(plan))
 }
@@ -72,6 +73,11 @@ pub fn headline(plan: &Plan) -> String {
         counted(plan.world_size, "rank"),
         counted(assignment.node_count, "node")
     );
+    let store = plan.job.membership.as_ref().and_then(|membership| membership.store.as_ref());
+    if let Some((kind, addresses)) = store.map(describe_store) {
+        let addresses: Vec<_> = addresses.iter().map(Endpoint::to_string).collect();
+        return format!("{size}, meeting through {kind} at {}", addresses.join(","));
+    }
     match topology.coordinator.as_ref().and_then(|given| given.port) {
         None if topology.stands_alone() => {
             format!("{size}, meeting on a free port of {}", assignment.coordinator_host)

@@ -12,7 +12,8 @@ const MOST_ROWS: u32 = 8;
 
 pub fn picture(plan: &Plan) -> Table {
     let topology = &plan.job.topology;
-    let own = topology.role().is_none().then_some(plan.assignment.node_rank);
+    let (is_member, is_spare) = (topology.role().is_none(), plan.job.is_assumed_spare());
+    let own = (is_member && !is_spare).then_some(plan.assignment.node_rank);
     let mut table = Table::default();
     table.row([" ", "node", "host", "ranks", "devices"]);
 
@@ -25,11 +26,11 @@ pub fn picture(plan: &Plan) -> Table {
         let host = match topology.node(rank) {
             Some(node) => node.address.host.clone(),
             None if own == Some(rank) => plan.job.planner.node.hostname(),
-            None if rank == 0 && own.is_some() => plan.assignment.coordinator_host.clone(),
+            None if rank == 0 && is_member => plan.assignment.coordinator_host.clone(),
             None => "?".into(),
         };
         let host = text::shorten(&host, 48);
-        let ranks = if own.is_some() { span(ranks_of(plan, rank)) } else { String::new() };
+        let ranks = if is_member { span(ranks_of(plan, rank)) } else { String::new() };
         match own == Some(rank) {
             true => table.row([
                 "▸",
@@ -46,6 +47,9 @@ pub fn picture(plan: &Plan) -> Table {
         let (name, host) =
             (format!("{} {}", role.name, role.index), plan.job.planner.node.hostname());
         table.row(["▸", &name, &host, "none", &own_devices(plan), "← this node"]);
+    }
+    if is_spare {
+        table.row(["▸", "spare", &plan.job.planner.node.hostname(), "none", "", "← this node"]);
     }
     table
 }

@@ -112,8 +112,8 @@ fn the_command_is_run_as_torchrun_would() {
 #[test]
 fn what_cannot_apply_is_refused_by_name() {
     for (line, status, words) in [
-        ("--nnodes 1:4", 2, "elastic MIN:MAX"),
-        ("--rdzv-backend etcd-v2", 2, "no etcd"),
+        ("--nnodes 1:4", 125, "nothing says where they meet"),
+        ("--rdzv-backend mine", 2, "c10d, etcd"),
         ("--logs-specs mine", 2, "Python log plug-ins"),
         ("--event-log-handler console", 2, "use --report"),
         ("--signals-to-handle SIGKILL", 2, "SIGUSR2"),
@@ -123,8 +123,8 @@ fn what_cannot_apply_is_refused_by_name() {
         ("--standalone --nnodes 2", 125, "--standalone"),
         ("--no-python -m", 125, "--no-python"),
         ("--nnodes 2 --rdzv-endpoint head:0", 125, "--rdzv-endpoint"),
-        ("PET_NNODES=1:4", 125, "PET_NNODES: `1:4` is an elastic"),
-        ("PET_RDZV_BACKEND=etcd", 125, "PET_RDZV_BACKEND"),
+        ("PET_NNODES=1:4", 125, "PET_NNODES: up to 4 nodes"),
+        ("PET_RDZV_BACKEND=mine", 125, "PET_RDZV_BACKEND"),
         ("PET_MAX_RESTARTS=few", 125, "PET_MAX_RESTARTS"),
         ("PET_NO_PYTHON=yes", 125, "PET_NO_PYTHON"),
         ("PET_NNODES=2 PET_NODE_RANK=2", 125, "PET_NODE_RANK"),

@@ -1,5 +1,7 @@
 //! Checks the job that `muster run` would join with the same options.
 
+use muster_engine::store::StoreConfig;
+
 use super::finding::Finding;
 use super::{framework, network};
 use crate::contract::Place;
@@ -50,7 +52,7 @@ fn examine(planner: &Planner, findings: &mut Vec<Finding>) -> Result<(), Refusal
     findings.extend(warnings.map(|message| warning(&secrets.mask(message).to_string())));
     findings.extend(framework::check(&job));
     findings.extend([peers(&job, &assignment), coordinator(&job, &assignment)]);
-    findings.extend((!job.topology.stands_alone()).then(|| roll_call(&job)));
+    findings.extend((!job.stands_alone()).then(|| roll_call(&job)));
     Ok(())
 }
 
@@ -58,7 +60,15 @@ fn peers(job: &Job, assignment: &Assignment) -> Finding {
     // A node that is alone never uses its own name.
     let nodes = job.topology.nodes.iter().filter(|_| assignment.node_count > 1);
     let hosts = nodes.map(|node| node.address.host.as_str());
-    network::peers(&hosts.chain([assignment.coordinator_host.as_str()]).collect::<Vec<_>>())
+    let meeting = match store_of(job) {
+        Some(store) => planning::describe_store(store).1.into_iter().map(|at| at.host).collect(),
+        None => vec![assignment.coordinator_host.clone()],
+    };
+    network::peers(&hosts.chain(meeting.iter().map(String::as_str)).collect::<Vec<_>>())
+}
+
+fn store_of<'a>(job: &'a Job) -> Option<&'a StoreConfig> {
+    job.membership.as_ref()?.store.as_ref()
 }
 
 /// The other members are not called, since that would count as this one's arrival.
@@ -84,10 +94,13 @@ fn coordinator(job: &Job, assignment: &Assignment) -> Finding {
     let is_given = job.topology.coordinator.as_ref().is_some_and(|given| given.port.is_some());
     let message = match job.topology.place {
         Place::Outsider(_) => "this member is outside the group, and has none".to_owned(),
+        _ if store_of(job).is_some() => "the store will say which node it is".to_owned(),
         _ if job.topology.stands_alone() && !is_given => {
             "a free port is chosen at the start".to_owned()
         }
-        Place::Member(_) if assignment.node_rank == 0 => return network::own_port(port),
+        Place::Member(_) if assignment.node_rank == 0 && !job.is_assumed_spare() => {
+            return network::own_port(port);
+        }
         _ => format!("port {port} of {host}, which only that node can check"),
     };
     Finding::ok("coordinator", message)

@@ -22,20 +22,30 @@ pub enum ReportFile {
         /// Where to write if another node has written `path` meanwhile.
         fallback: PathBuf,
         reserve: Option<File>,
+        /// Where the reports that were in the way have been moved to.
+        earlier: Vec<PathBuf>,
     },
 }
 
 impl ReportFile {
     /// Removes an earlier run's report, and finds out now whether this run's can be written, not
     /// after days of training. `owner` tells this muster from the job's others.
-    pub fn claim(path: &Path, owner: &str) -> io::Result<Self> {
+    ///
+    /// To a node that `may_be_late`, a report may be that of a node which has left this very job.
+    /// It is only moved aside, until [`Self::remove_earlier`].
+    pub fn claim(path: &Path, owner: &str, may_be_late: bool) -> io::Result<Self> {
         if path.is_dir() {
             return Err(ErrorKind::IsADirectory.into());
         }
         let Some(path) = regular_file(path) else { return Ok(Self::Stream(path.to_owned())) };
         let fallback = with_infix(&path, owner);
+        let mut earlier = Vec::new();
         for old in [&path, &fallback] {
-            fs::remove_file(old).or_else(|error| match error.kind() {
+            let cleared = match may_be_late {
+                true => move_aside(old).map(|name| earlier.push(name)),
+                false => fs::remove_file(old),
+            };
+            cleared.or_else(|error| match error.kind() {
                 ErrorKind::NotFound => Ok(()),
                 _ => Err(error),
             })?;
@@ -43,7 +53,15 @@ impl ReportFile {
         let reserve = draft_beside(&path)?.into_file();
         // Where the file system cannot set room aside, the report takes its chance.
         let is_reserved = fallocate(&reserve, FallocateFlags::empty(), 0, RESERVED_BYTES).is_ok();
-        Ok(Self::Regular { path, fallback, reserve: is_reserved.then_some(reserve) })
+        Ok(Self::Regular { path, fallback, reserve: is_reserved.then_some(reserve), earlier })
+    }
+
+    /// Removes what was moved aside, once this node is known to be among the job's first.
+    pub fn remove_earlier(&mut self) {
+        if let Self::Regular { earlier, .. } = self {
+            // Under its new name, one that stays misleads nobody.
+            earlier.drain(..).for_each(|file| drop(fs::remove_file(file)));
+        }
     }
 
     /// A reader sees no file or the whole of it, even if the node loses power.
@@ -52,7 +70,7 @@ impl ReportFile {
             Self::Stream(path) => {
                 return File::options().append(true).open(path)?.write_all(text.as_bytes());
             }
-            Self::Regular { path, fallback, reserve } => (path, fallback, reserve),
+            Self::Regular { path, fallback, reserve, .. } => (path, fallback, reserve),
         };
         let mut draft = draft_beside(&path)?;
         drop(reserve);
@@ -80,6 +98,13 @@ impl ReportFile {
         }
         Ok(())
     }
+}
+
+/// `report.json` becomes `report.earlier-1.json`, or the first such name that is free.
+fn move_aside(path: &Path) -> io::Result<PathBuf> {
+    let mut names = (1..).map(|number: u32| with_infix(path, &format!("earlier-{number}")));
+    let name = names.find(|name| !name.exists()).ok_or(ErrorKind::AlreadyExists)?;
+    fs::rename(path, &name).map(|()| name)
 }
 
 /// `report.json` becomes `report.INFIX.json`.

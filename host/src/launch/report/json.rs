@@ -1,8 +1,11 @@
 //! The report's format. Later versions may add keys, but keep these.
 
+use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use muster_core::types::{Attempt, Ending, Exit, FailedWorker, WorkerExit, WorkerOutcome};
+use muster_core::types::{
+    Attempt, Ending, Exit, FailedWorker, NodeHistory, NodeState, WorkerExit, WorkerOutcome,
+};
 use muster_engine::output::Series;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -27,8 +30,12 @@ pub struct ReportJson {
     started_at: f64,
     duration_seconds: f64,
     attempts: Vec<AttemptJson>,
+    /// Every node that has joined the job. It is empty without a roll call.
+    nodes: Vec<NodeJson>,
+    /// The hosts that were `left_out`, as `sbatch --exclude` takes them. Null if there are none.
+    exclude: Option<String>,
     metrics: Vec<MetricJson>,
-    /// The first attempt's plan, as `muster plan --json` prints it. Null if it never came to one.
+    /// The plan of this node's first attempt, as `muster plan --json` prints it. Null if it never came to one.
     plan: Option<PlanJson>,
 }
 
@@ -54,6 +61,8 @@ enum EndingName {
 #[derive(Serialize, JsonSchema)]
 struct AttemptJson {
     attempt: u32,
+    /// The framework's count of ranks. Null if this node had no plan for the attempt.
+    world_size: Option<u32>,
     status: u8,
     #[serde(flatten)]
     ending: EndingJson,
@@ -62,6 +71,31 @@ struct AttemptJson {
     /// The first failure on any node, if the attempt `failed`.
     failure: Option<FailureJson>,
     workers: Vec<WorkerJson>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct NodeJson {
+    host: String,
+    /// Its rank in the last attempt that it took part in. Null if it took part in none.
+    node_rank: Option<u32>,
+    /// In how many attempts one of its workers was the first to fail.
+    failures: u32,
+    fate: Fate,
+}
+
+#[derive(Serialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Fate {
+    /// It had workers in the last attempt.
+    Active,
+    /// It was waiting to be needed.
+    Spare,
+    /// It kept failing, so the job went on without it.
+    LeftOut,
+    /// It left of its own accord, as after a stop signal.
+    Departed,
+    /// It died, froze or was cut off.
+    Lost,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -117,9 +151,13 @@ struct MetricJson {
 impl ReportJson {
     /// `cause` and the plan are masked already.
     pub fn new(report: Report, status: u8, cause: Option<String>, secrets: &Secrets) -> Self {
-        let (mut attempts, mut metrics) = (Vec::new(), Vec::new());
+        let (mut attempts, mut nodes, mut metrics) = (Vec::new(), Vec::new(), Vec::new());
         if let Some(outcome) = &report.outcome {
-            let attempt = |attempt| AttemptJson::new(attempt, outcome.epoch);
+            let attempt = |attempt: &Attempt| {
+                let world_size = report.world_sizes.get(&attempt.round.0).copied();
+                AttemptJson::new(attempt, world_size, outcome.epoch)
+            };
+            nodes.extend(outcome.nodes.iter().map(NodeJson::from));
             attempts.extend(outcome.attempts.iter().map(attempt));
             metrics.extend(outcome.metrics.iter().map(|series| MetricJson::new(series, secrets)));
         }
@@ -132,6 +170,8 @@ impl ReportJson {
             started_at: date(report.started.0),
             duration_seconds: report.started.1.elapsed().as_secs_f64(),
             attempts,
+            exclude: exclude(&nodes),
+            nodes,
             metrics,
             plan: report.plan,
         }
@@ -153,9 +193,10 @@ impl From<Ending> for EndingJson {
 }
 
 impl AttemptJson {
-    fn new(attempt: &Attempt, epoch: SystemTime) -> Self {
+    fn new(attempt: &Attempt, world_size: Option<u32>, epoch: SystemTime) -> Self {
         Self {
             attempt: attempt.round.0,
+            world_size,
             status: attempt.result.status,
             ending: attempt.result.ending().into(),
             started_at: date(epoch + attempt.began),
@@ -164,6 +205,26 @@ impl AttemptJson {
             workers: attempt.workers.iter().map(WorkerJson::from).collect(),
         }
     }
+}
+
+impl From<&NodeHistory> for NodeJson {
+    fn from(node: &NodeHistory) -> Self {
+        let fate = match node.state {
+            NodeState::Active => Fate::Active,
+            NodeState::Spare => Fate::Spare,
+            NodeState::LeftOut => Fate::LeftOut,
+            NodeState::Departed => Fate::Departed,
+            NodeState::Lost => Fate::Lost,
+        };
+        Self { host: node.host.to_string(), node_rank: node.index, failures: node.failures, fate }
+    }
+}
+
+/// A host that has joined twice is named once.
+fn exclude(nodes: &[NodeJson]) -> Option<String> {
+    let left_out = nodes.iter().filter(|node| node.fate == Fate::LeftOut);
+    let hosts: BTreeSet<_> = left_out.map(|node| node.host.as_str()).collect();
+    (!hosts.is_empty()).then(|| Vec::from_iter(hosts).join(","))
 }
 
 /// The node that a worker ran on has masked its lines.

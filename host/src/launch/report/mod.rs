@@ -3,11 +3,12 @@
 mod file;
 mod json;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use muster_core::types::Ending;
+use muster_core::types::{Ending, Round};
 use muster_engine::observe::Outcome;
 
 use super::node_paths::NodeName;
@@ -24,16 +25,30 @@ pub struct Report {
     /// `None` until the path has been claimed.
     file: Option<ReportFile>,
     pub node: NodeName,
+    /// Whether this node may join a job that is running, of which others have written reports.
+    pub may_be_late: bool,
     started: (SystemTime, Instant),
     ending: Ending,
     plan: Option<PlanJson>,
+    /// The framework's count of ranks in each round that this node has planned, by its number.
+    world_sizes: BTreeMap<u32, u32>,
     outcome: Option<Outcome>,
 }
 
 impl Report {
     pub fn new(path: Option<PathBuf>, node: NodeName) -> Self {
         let started = (SystemTime::now(), Instant::now());
-        Self { path, file: None, node, started, ending: Ending::Aborted, plan: None, outcome: None }
+        Self {
+            path,
+            file: None,
+            node,
+            may_be_late: false,
+            started,
+            ending: Ending::Aborted,
+            plan: None,
+            world_sizes: BTreeMap::new(),
+            outcome: None,
+        }
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -42,7 +57,11 @@ impl Report {
 
     /// The report to write from another thread, should this run be stuck. It has no plan or outcome.
     pub fn fallback(&self) -> Self {
-        Self { started: self.started, ..Self::new(self.path.clone(), self.node.clone()) }
+        Self {
+            started: self.started,
+            may_be_late: self.may_be_late,
+            ..Self::new(self.path.clone(), self.node.clone())
+        }
     }
 
     pub fn set_path(&mut self, path: Option<PathBuf>) {
@@ -65,12 +84,23 @@ impl Report {
         let Some(path) = self.path.as_ref().map(|path| self.node.expand(path)) else {
             return Ok(None);
         };
-        let claim = || ReportFile::claim(&path, &self.node.label());
+        let claim = || ReportFile::claim(&path, &self.node.label(), self.may_be_late);
         self.file.take().map_or_else(claim, Ok).map(Some).map_err(|error| refusal(&path, &error))
     }
 
     pub fn note_plan(&mut self, plan: &Plan, secrets: &Secrets) {
         self.plan = self.is_wanted().then(|| PlanJson::new(plan, secrets));
+    }
+
+    /// The first round's plan replaces the one from before the set-up, which it may differ from.
+    pub fn note_round(&mut self, round: Round, plan: &Plan, secrets: &Secrets) {
+        if self.world_sizes.is_empty() {
+            self.note_plan(plan, secrets);
+        }
+        self.world_sizes.insert(round.0, plan.world_size);
+        if let Some(file) = self.file.as_mut().filter(|_| round == Round(0)) {
+            file.remove_earlier();
+        }
     }
 
     pub fn note_ending(&mut self, ending: Ending) {

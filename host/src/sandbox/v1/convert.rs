@@ -104,7 +104,7 @@ record!(wit => host: Effects { env, steps, files, notes, warnings });
 record!(wit => host: Absence { reason, warnings });
 record!(wit => host: Answer { topology, effects, options, command, arguments, working_directory });
 record!(wit => host: Preferences {
-    workers, devices_per_worker, isolate_devices, needs_peers, spare_ports, options
+    workers, devices_per_worker, isolate_devices, needs_peers, spare_ports, options, extra
 });
 record!(wit => host: Worker { env, argv, error_file, stack_signal });
 record!(wit => host: Launch { workers, effects, world_size });

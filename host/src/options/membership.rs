@@ -1,0 +1,183 @@
+//! How the job's nodes may change, and the store through which they may meet.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::value_parser;
+
+use super::values;
+use crate::limits;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Membership")]
+pub struct MembershipOptions {
+    /// Keep the last COUNT of the job's nodes as spares, which take the place of lost ones
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    pub spare_nodes: u32,
+
+    /// Train only on a multiple of this many nodes; the rest are spares
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(limits::MEMBERS)))]
+    pub node_multiple: u32,
+
+    /// How long to wait for more nodes once a range has enough; 0 does not wait
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    pub(super) last_call: Duration,
+
+    /// How long a job with too few nodes waits for another; 0 does not wait [default: --join-timeout for a range, else 0]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub replace_timeout: Option<Duration>,
+
+    /// Where the nodes meet: at node 0, or through a store, with which any node may be lost [default: static]
+    #[arg(long, alias = "rdzv_backend", value_name = "NAME")]
+    pub rdzv_backend: Option<Backend>,
+
+    /// The address of node 0, or those of etcd with commas between them
+    #[arg(long, alias = "rdzv_endpoint", value_name = "HOST[:PORT]")]
+    pub rdzv_endpoint: Option<String>,
+
+    /// The job's name, the same on every node
+    #[arg(long, alias = "rdzv_id", value_name = "ID")]
+    pub rdzv_id: Option<String>,
+
+    /// torchrun's settings for the rendezvous: its timeouts, and the store's TLS files, prefix or namespace
+    #[arg(long, alias = "rdzv_conf", value_name = "KEY=VALUE,...")]
+    pub rdzv_conf: Option<RendezvousSettings>,
+
+    /// The address at which others reach this node under a store, or at which a lone node's workers meet
+    #[arg(long, alias = "local_addr", value_name = "HOST", value_parser = values::host, hide_short_help = true)]
+    pub local_addr: Option<String>,
+}
+
+impl MembershipOptions {
+    /// The backend, if it is a store.
+    pub fn store(&self) -> Option<Backend> {
+        self.rdzv_backend.filter(|backend| !matches!(backend, Backend::Static | Backend::C10d))
+    }
+
+    /// Whether torchrun would ignore `--node-rank`, so that working scripts pass any.
+    pub fn ignores_node_rank(&self) -> bool {
+        self.rdzv_backend.is_some_and(|backend| backend != Backend::Static)
+    }
+
+    /// The value of the first of these keys that `--rdzv-conf` has.
+    pub fn setting(&self, keys: &[&str]) -> Option<&str> {
+        self.rdzv_conf.as_ref()?.value(keys)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Backend {
+    Static,
+    C10d,
+    Etcd,
+    EtcdV2,
+    Kubernetes,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        clap::ValueEnum::to_possible_value(self).map_or(Ok(()), |it| f.write_str(it.get_name()))
+    }
+}
+
+/// `--nnodes`: `N`, or `MIN:MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeRange {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl NodeRange {
+    /// The one size that it allows, unless it allows several.
+    pub fn fixed(self) -> Option<u32> {
+        (self.min == self.max).then_some(self.max)
+    }
+}
+
+impl FromStr for NodeRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|&count| count > 0)
+                .ok_or("expected a number from 1, or MIN:MAX")
+        };
+        let (min, max) = text.split_once(':').unwrap_or((text, text));
+        match (count(min)?, count(max)?) {
+            (min, max) if min > max => {
+                Err(format!("the minimum, {min}, is above the maximum, {max}; write {max}:{min}"))
+            }
+            (min, max) if min < max && max > limits::MEMBERS => {
+                Err(format!("the maximum, {max}, is over the limit of {}", limits::MEMBERS))
+            }
+            (min, max) => Ok(Self { min, max }),
+        }
+    }
+}
+
+/// `N:N` is written `N`, which is all that older plugins can read.
+impl fmt::Display for NodeRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.fixed() {
+            Some(count) => write!(f, "{count}"),
+            None => write!(f, "{}:{}", self.min, self.max),
+        }
+    }
+}
+
+/// `--rdzv-conf`. Keys that muster does not know tune machinery that it does not have.
+#[derive(Clone, Debug, Default)]
+pub struct RendezvousSettings {
+    pairs: Vec<(String, String)>,
+    pub(super) join_timeout: Option<Duration>,
+    pub(super) last_call: Option<Duration>,
+    pub(super) heartbeat_timeout: Option<Duration>,
+}
+
+impl RendezvousSettings {
+    /// torchrun's defaults, for when only one of the two is given.
+    const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
+    const KEEP_ALIVE_ATTEMPTS: u32 = 3;
+
+    fn value(&self, keys: &[&str]) -> Option<&str> {
+        let last = |key| self.pairs.iter().rfind(|(name, _)| name == key);
+        keys.iter().find_map(|key| last(*key)).map(|(_, value)| value.as_str())
+    }
+
+    fn duration(&self, key: &str) -> Result<Option<Duration>, String> {
+        let parse = |text| values::duration(text).map_err(|fault| format!("for {key}, {fault}"));
+        self.value(&[key]).map(parse).transpose()
+    }
+
+    fn keep_alive(&self) -> Result<Option<Duration>, String> {
+        const ATTEMPTS: &str = "keep_alive_max_attempt";
+        let parse =
+            |text: &str| text.parse().map_err(|_| format!("for {ATTEMPTS}, expected a number"));
+        let attempts = self.value(&[ATTEMPTS]).map(parse).transpose()?;
+        let interval = self.duration("keep_alive_interval")?;
+        Ok((interval.is_some() || attempts.is_some()).then(|| {
+            let interval = interval.unwrap_or(Self::KEEP_ALIVE_INTERVAL);
+            interval.saturating_mul(attempts.unwrap_or(Self::KEEP_ALIVE_ATTEMPTS))
+        }))
+    }
+}
+
+impl FromStr for RendezvousSettings {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pairs = text.split(',').filter_map(|setting| setting.split_once('='));
+        let pairs = pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
+        let given = Self { pairs, ..Self::default() };
+        let join_timeout = match given.duration("join_timeout")? {
+            None => given.duration("timeout")?,
+            timeout => timeout,
+        };
+        let (last_call, heartbeat_timeout) =
+            (given.duration("last_call_timeout")?, given.keep_alive()?);
+        Ok(Self { join_timeout, last_call, heartbeat_timeout, ..given })
+    }
+}
