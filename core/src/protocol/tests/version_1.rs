@@ -9,6 +9,7 @@ use bytes::BytesMut;
 
 use super::Subject;
 use crate::endpoint::Input;
+use crate::event::Event;
 use crate::protocol::version_1::{DENIAL, Framing};
 use crate::protocol::{Bytes, CoordinatorMessage, Hello, Message, RendezvousConfig, Side, Token};
 use crate::testing::{admitted, config};
