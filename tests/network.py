@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -60,6 +61,14 @@ class Member:
         with open(f"/proc/{pid}/task/{pid}/children") as children:
             return int(children.read())
 
+    def crash(self):
+        """Kills both of its processes, so that neither can tell the others."""
+        supervisor = self.supervisor
+        self.process.send_signal(signal.SIGSTOP)
+        os.kill(supervisor, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+
 
 class Network:
     """Node N is called NAMES[N], and has the addresses 192.0.2.N+1 and 2001:db8::N+1."""
@@ -68,23 +77,30 @@ class Network:
         self.directory, self.env = muster.directory, {**muster.env}
         self.env["PATH"] += f":{MUSTER.parent}:{PATH}"
         del self.env["GLOO_SOCKET_IFNAME"]
-        self.processes, self.nodes = [], []
+        self.processes, self.nodes, self.names = [], [], []
 
     def build(self):
-        self.name_hosts(NAMES)
-        switch = self.hold("ip link add lan up type bridge")
-        for number, name in enumerate(NAMES, 1):
-            node = f"""
-                hostname {name}
-                mount --bind {self.directory}/hosts /etc/hosts
-                ip link add eth0 type veth peer name to-{name} netns {switch}
-                nsenter -t {switch} --net ip link set to-{name} master lan up
-                ip addr add 192.0.2.{number}/24 dev eth0
-                ip addr add 2001:db8::{number}/64 dev eth0 nodad
-                ip link set eth0 up
-                ip link set lo up
-            """
-            self.nodes.append(self.hold(node))
+        self.switch = self.hold("ip link add lan up type bridge")
+        for name in NAMES:
+            self.add_node(name)
+
+    def add_node(self, name):
+        """Gives its number."""
+        self.names.append(name)
+        self.name_hosts(self.names)
+        number = len(self.names)
+        node = f"""
+            hostname {name}
+            mount --bind {self.directory}/hosts /etc/hosts
+            ip link add eth0 type veth peer name to-{name} netns {self.switch}
+            nsenter -t {self.switch} --net ip link set to-{name} master lan up
+            ip addr add 192.0.2.{number}/24 dev eth0
+            ip addr add 2001:db8::{number}/64 dev eth0 nodad
+            ip link set eth0 up
+            ip link set lo up
+        """
+        self.nodes.append(self.hold(node))
+        return number - 1
 
     def hold(self, script):
         """Runs `script` in new namespaces, which last as long as the process that it gives."""
@@ -104,7 +120,7 @@ class Network:
 
     def name_hosts(self, names):
         """Makes these names resolve, and no others."""
-        lines = [f"192.0.2.{NAMES.index(name) + 1} {name}\n" for name in names]
+        lines = [f"192.0.2.{self.names.index(name) + 1} {name}\n" for name in names]
         (self.directory / "hosts").write_text("127.0.0.1 localhost\n" + "".join(lines))
 
     def muster(self, node, *arguments, env=None, action="run"):
@@ -135,6 +151,12 @@ class Network:
             assert time.monotonic() < deadline, f"still waiting for {files}"
             time.sleep(0.02)
 
+    def wait_until(self, condition):
+        deadline = time.monotonic() + DEADLINE
+        while not condition():
+            assert time.monotonic() < deadline, "still waiting"
+            time.sleep(0.02)
+
     def touch(self, file):
         (self.directory / file).touch()
 
@@ -150,6 +172,11 @@ class Network:
         self.run(
             node, "nft", f"table inet cut {{ {chain.format('input')} {chain.format('output')} }}"
         )
+
+    def filter(self, node, rule):
+        """Applies an nftables rule to what the node receives, until `reconnect`."""
+        chain = f"chain input {{ type filter hook input priority 0; {rule}; }};"
+        self.run(node, "nft", f"table inet cut {{ {chain} }}")
 
     def reconnect(self, node):
         self.run(node, "nft", "delete table inet cut")
