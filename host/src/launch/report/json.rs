@@ -288,3 +288,27 @@ impl MetricJson {
 fn date(time: SystemTime) -> f64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_hosts_that_were_left_out_are_excluded() {
+        let node = |(host, fate): (&str, _)| NodeJson {
+            host: host.into(),
+            node_rank: None,
+            failures: 3,
+            fate,
+        };
+        let nodes = [
+            ("n1", Fate::Lost),
+            ("n7", Fate::LeftOut),
+            ("n2", Fate::LeftOut),
+            ("n7", Fate::LeftOut),
+        ]
+        .map(node);
+        assert_eq!(exclude(&nodes).as_deref(), Some("n2,n7"));
+        assert_eq!(exclude(&nodes[..1]), None);
+    }
+}

@@ -1,10 +1,8 @@
-//! The options of an elastic job: what is refused, and how its plan is shown. The cases in
-//! `tests/cases/membership` hold the plans themselves.
-
-mod support;
+//! The options of an elastic job: what is refused, and how its plan is shown.
 
 use serde_json::{Map, json};
-use support::{Finished, plan, snapshot};
+
+use crate::support::{Finished, plan, snapshot};
 
 const STEP: &str = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=ash,birch,node \
     SLURM_STEP_TASKS_PER_NODE=1(x3) SLURMD_NODENAME=node SLURM_LOCALID=0";
