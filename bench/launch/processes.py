@@ -30,12 +30,13 @@ def parent_of(pid: int) -> int | None:
     return None if state in (b"Z", b"X") else int(parent)
 
 
-def descendants() -> set[int]:
+def descendants(root: int | None = None) -> set[int]:
+    """Those of `root`, which is this process or one below it."""
     children: dict[int | None, list[int]] = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         children.setdefault(parent_of(pid), []).append(pid)
     found: set[int] = set()
-    parents = [os.getpid()]
+    parents = [root or os.getpid()]
     while parents:
         fresh = set(children.get(parents.pop(), ())) - found
         found |= fresh
@@ -43,14 +44,18 @@ def descendants() -> set[int]:
     return found
 
 
+def signal_all(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 def kill_descendants() -> None:
     for _ in range(500):
         left = descendants()
         if not left:
             return
-        for pid in left:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        signal_all(left, signal.SIGKILL)
         time.sleep(0.01)
 
 
