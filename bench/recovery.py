@@ -111,7 +111,8 @@ def main() -> int:
 
     launchers = {
         "torchrun": [str(Path(sys.executable).with_name("torchrun")), "--local-addr=127.0.0.1"],
-        "muster": [str(options.muster.resolve()), "run"],
+        # To muster, 2:2 alone is a fixed size that takes no spare.
+        "muster": [str(options.muster.resolve()), "run", "--replace-timeout=10m"],
     }
     processes.adopt_orphans()
     load, rows, targets = os.getloadavg()[0], [], []
