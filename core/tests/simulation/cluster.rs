@@ -6,13 +6,14 @@ use muster_core::agent::Input;
 
 use crate::environment::Environment;
 use crate::node::Node;
+use crate::partitions::{HostSet, STORE};
 use crate::random::{millis, seconds};
-use crate::schedule::{Fault, HostId, Phase, PlannedFault, Reach, Trigger};
+use crate::schedule::{Direction, Fault, HostId, Phase, PlannedFault, Reach, Trigger};
 use crate::trace::{Entry, NodeId};
 
 /// How long a job may go on after its last fault. That is time for every round that it is allowed,
 /// and for each limit to run out.
-const TIME_TO_END: Duration = seconds(150);
+const TIME_TO_END: Duration = seconds(600);
 /// More steps than this at one instant mean that a deadline does not move when it is served.
 const MAX_STEPS_AT_ONCE: usize = 1_000;
 /// How long after the workers muster gets its copy of a scheduler's signal.
@@ -71,7 +72,9 @@ impl<'a> Cluster<'a> {
             .faults
             .iter()
             .filter_map(|&state| if let FaultState::Due(at) = state { Some(at) } else { None });
-        nodes.chain(faults).chain(self.launches.iter().map(|&(at, _)| at)).min()
+        let launches = self.launches.iter().map(|&(at, _)| at);
+        let in_flight = self.env.network.deadline().into_iter().chain(self.env.store.deadline());
+        nodes.chain(faults).chain(launches).chain(in_flight).min()
     }
 
     fn step(&mut self) {
@@ -79,6 +82,8 @@ impl<'a> Cluster<'a> {
         for (_, id) in self.launches.extract_if(.., |(at, _)| *at <= now) {
             self.nodes.push(Node::launch(id, self.env));
         }
+        self.env.network.advance(now);
+        self.env.store.advance(now, &self.env.network.partitions, &mut self.env.trace);
         for node in &mut self.nodes {
             if node.deadline(self.env).is_some_and(|deadline| deadline <= now) {
                 node.turn(self.env);
@@ -103,19 +108,26 @@ impl<'a> Cluster<'a> {
     fn is_triggered(&self, index: usize) -> bool {
         match self.env.schedule.faults[index].trigger {
             Trigger::PreviousFault => self.faults[index - 1] == FaultState::Past,
+            Trigger::Coordinator(phase) => {
+                self.nodes.iter().any(|node| node.is_coordinator() && node.phase() == phase)
+            }
             Trigger::Phase(host, phase, round) => (self.nodes.iter())
                 .any(|node| node.id.host == host && node.phase() == phase && node.round() >= round),
         }
     }
 
-    /// Injects a fault into the newest muster on `host`, and records it if it had any effect.
-    fn inject(&mut self, host: HostId, fault: Fault) {
-        let Some(index) = self.nodes.iter().rposition(|node| node.id.host == host) else { return };
-        let (id, phase) = (self.nodes[index].id, self.nodes[index].phase());
+    /// Injects a fault into the newest muster on `host`, or else into the coordinator, and records
+    /// it if it had any effect.
+    fn inject(&mut self, host: Option<HostId>, fault: Fault) {
+        let is_target = |node: &Node| host.map_or(node.is_coordinator(), |it| it == node.id.host);
+        let Some(index) = self.nodes.iter().rposition(is_target) else { return };
+        let node = &self.nodes[index];
+        let (id, host, phase, is_on_coordinator) =
+            (node.id, node.id.host, node.phase(), node.is_coordinator());
         if !self.apply(index, fault) {
             return;
         }
-        self.env.record(id, Entry::Fault(fault, phase));
+        self.env.record(id, Entry::Fault { fault, phase, is_on_coordinator });
         self.last_fault_at = self.env.now;
         let replaced_after = match fault {
             // A frozen node 0 keeps the port.
@@ -123,8 +135,10 @@ impl<'a> Cluster<'a> {
             Fault::Crash { replaced_after, .. } => replaced_after,
             _ => None,
         };
-        // After the rendezvous a replacement can only wait out its timeout, so few are worth the time.
-        let is_replaced = phase == Phase::Joining || host != 0 && self.env.random.one_in(4);
+        // A job of fixed members lets a late replacement wait out its timeout, so few are worth the time.
+        let is_replaced = phase == Phase::Joining
+            || self.env.schedule.elasticity.is_some()
+            || host != 0 && self.env.random.one_in(4);
         if let Some(delay) = replaced_after.filter(|_| is_replaced) {
             self.launches.push((self.env.now + delay, NodeId { number: self.node_count, host }));
             self.node_count += 1;
@@ -141,19 +155,28 @@ impl<'a> Cluster<'a> {
     fn apply(&mut self, index: usize, fault: Fault) -> bool {
         let (env, node) = (&mut *self.env, &mut self.nodes[index]);
         let (now, target) = (env.now, node.id);
+        let (own, store) = (HostSet::of(target.host), HostSet::of(STORE));
         match fault {
             Fault::Cut { is_seen_by_both } => {
                 return node.link.as_ref().is_some_and(|link| link.cut(is_seen_by_both, env));
             }
             Fault::Partition(direction, length) => {
-                env.network.partition(now, target.host, direction, now.saturating_add(length));
+                env.network.partition(now, [own, !own], direction, length);
+            }
+            Fault::Split { half, keeps_store, length } => {
+                let reachable = if keeps_store { half | own | store } else { half | own };
+                env.network.partition(now, [half | own, !reachable], Direction::Both, length);
+            }
+            Fault::StoreOutage { is_everywhere, direction, length } => {
+                let hosts = if is_everywhere { !store } else { own };
+                env.network.partition(now, [hosts, store], direction, length);
             }
             Fault::Freeze { length, .. } => node.frozen_until = node.frozen_until.max(now + length),
             Fault::Crash { is_silent, .. } => {
                 if is_silent {
                     env.network.power_off(now, target.host);
                 }
-                self.nodes.remove(index).link.into_iter().for_each(|link| link.close(env));
+                self.nodes.remove(index).link.into_iter().for_each(|link| link.close_sockets(env));
             }
             Fault::GuardDies => node.tell_at(now, Input::GuardDied),
             Fault::Signal(signal, reach) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::network::Network;
 use crate::random::Random;
 use crate::schedule::Schedule;
+use crate::store::Store;
 use crate::trace::{Entry, NodeId, Record, Trace};
 
 pub struct Environment {
@@ -12,6 +13,7 @@ pub struct Environment {
     pub now: Duration,
     pub random: Random,
     pub network: Network,
+    pub store: Store,
     pub trace: Trace,
 }
 
@@ -20,7 +22,8 @@ impl Environment {
         let mut random = Random::new(seed);
         let schedule = Schedule::new(&mut random);
         let network = Network::new(&schedule, Random::new(!seed));
-        Self { schedule, now: Duration::ZERO, random, network, trace: Trace::default() }
+        let store = Store::new(&schedule, Random::new(seed.reverse_bits()));
+        Self { schedule, now: Duration::ZERO, random, network, store, trace: Trace::default() }
     }
 
     pub fn record(&mut self, node: NodeId, entry: Entry) {

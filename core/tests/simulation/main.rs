@@ -1,5 +1,5 @@
 //! A seeded simulation of whole jobs: the real agents and endpoints of up to five nodes, on a
-//! made-up network, clock and workers, with faults in every phase.
+//! made-up network, store, clock and workers, with faults in every phase.
 //!
 //! A seed gives a [`schedule`]. A [`cluster`] of [`node`]s runs it, and leaves a [`trace`], which
 //! the [`invariants`] check. [`coverage`] checks that the schedules reach what they are meant to.
@@ -20,8 +20,10 @@ mod invariants;
 mod link;
 mod network;
 mod node;
+mod partitions;
 mod random;
 mod schedule;
+mod store;
 mod trace;
 mod workers;
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use muster_core::agent::{Agent, Command, Input, Output};
 use muster_core::event::Event;
-use muster_core::protocol::{AgentMessage, Bytes, Envelope, LinkEvent};
-use muster_core::types::{Attempt, Cause, Round};
+use muster_core::protocol::{AgentMessage, Assignment, Bytes, Envelope, LinkEvent};
+use muster_core::types::{Attempt, Cause, Exit, Round};
 
 use crate::environment::Environment;
 use crate::link::Link;
 use crate::random::{Random, millis};
-use crate::schedule::Phase;
-use crate::trace::{Entry, NodeId};
+use crate::schedule::{Flaw, Phase};
+use crate::trace::{Entry, NodeId, RoundId, Term};
 use crate::workers::Workers;
 
 /// An agent that still decides something new after this many passes at one instant is spinning.
@@ -34,6 +34,11 @@ pub struct Node {
     agent: Agent,
     started: Duration,
     phase: Phase,
+    is_coordinator: bool,
+    /// The latest coordinator to have given this node a place, or to have made it a spare.
+    term: Option<Term>,
+    /// The latest place that it was asked to plan for.
+    place: Option<(RoundId, Assignment)>,
     /// Whether the link is to be closed as soon as no other node needs it.
     is_closing: bool,
     /// Inputs for the agent, with when each is due.
@@ -44,9 +49,10 @@ pub struct Node {
 
 impl Node {
     pub fn launch(id: NodeId, env: &mut Environment) -> Self {
-        env.network.set_up(id.host, true);
+        env.network.power_on(id.host);
         env.record(id, Entry::Launched);
-        let mut agent = Agent::new(env.schedule.policy.clone(), env.schedule.hosts.len() > 1);
+        let has_peers = env.schedule.hosts.len() > 1 || env.schedule.elasticity.is_some();
+        let mut agent = Agent::new(env.schedule.policy.clone(), has_peers);
         agent.configure(env.schedule.policy.clone(), env.schedule.scheduler);
         Self {
             id,
@@ -56,6 +62,9 @@ impl Node {
             agent,
             started: env.now,
             phase: Phase::Joining,
+            is_coordinator: id.host == 0 && env.schedule.store.is_none(),
+            term: None,
+            place: None,
             is_closing: false,
             pending: vec![(env.now, Input::Tick)],
             payload_at: None,
@@ -67,8 +76,14 @@ impl Node {
             Phase::Working if self.link.as_ref().is_some_and(Link::has_full_socket) => {
                 Phase::Sending
             }
+            Phase::Finished | Phase::SettingUp => self.phase,
+            _ if self.agent.is_spare() && self.workers.is_none() => Phase::Spare,
             phase => phase,
         }
+    }
+
+    pub fn is_coordinator(&self) -> bool {
+        self.is_coordinator
     }
 
     pub fn round(&self) -> Round {
@@ -95,7 +110,7 @@ impl Node {
         let link = self.link.as_ref();
         let deadlines = [
             self.agent.poll_timeout().map(|timeout| self.started.saturating_add(timeout)),
-            link.and_then(|link| link.deadline(&env.network)),
+            link.and_then(|link| link.deadline(env)),
             link.filter(|_| self.is_closing).and_then(Link::needed_until),
             self.workers.as_ref().and_then(Workers::deadline),
             self.pending.iter().map(|&(at, _)| at).min(),
@@ -111,7 +126,10 @@ impl Node {
         if let Some(result) = self.agent.result().filter(|_| self.phase != Phase::Finished).cloned()
         {
             let has_processes = self.workers.take().is_some_and(|workers| workers.has_processes());
-            env.record(self.id, Entry::Finished { round: self.round(), result, has_processes });
+            env.record(
+                self.id,
+                Entry::Finished { round: self.round(), term: self.term, result, has_processes },
+            );
             (self.phase, self.is_closing) = (Phase::Finished, true);
         }
         let is_unneeded =
@@ -135,9 +153,13 @@ impl Node {
             self.send_payload(env);
         }
         let events = self.link.as_mut().map(|link| link.turn(env)).unwrap_or_default();
-        for input in inputs.into_iter().chain(events.into_iter().map(Input::Link)) {
+        for input in inputs {
             self.observe_input(&input, env);
             self.agent.handle(now - self.started, input);
+        }
+        for (term, event) in events {
+            self.observe_link(term, &event, env);
+            self.agent.handle(now - self.started, Input::Link(event));
         }
         self.agent.handle(now - self.started, Input::Tick);
         let mut has_decided = false;
@@ -149,31 +171,38 @@ impl Node {
     }
 
     fn observe_input(&mut self, input: &Input, env: &mut Environment) {
-        let entry = match input {
-            Input::Link(LinkEvent::Assigned(assignment)) => {
-                self.phase = Phase::SettingUp;
-                let has_step = env.schedule.hosts[self.id.host].has_set_up_step;
-                self.tell_at(
-                    env.within(millis(50)),
-                    if has_step { Input::StartStep } else { Input::Begin },
-                );
-                Entry::Assigned(assignment.clone())
-            }
-            Input::Link(LinkEvent::Message(envelope)) => Entry::Received(envelope.clone()),
-            Input::Link(LinkEvent::Payload { round, from, bytes }) => {
-                let is_intact =
-                    env.schedule.payload_bytes.is_some_and(|length| *bytes == PAYLOAD[..length]);
-                Entry::PayloadReceived { round: *round, from: from.clone(), is_intact }
-            }
-            Input::Signal { .. } => Entry::Signalled,
+        match input {
+            Input::Signal { .. } => env.record(self.id, Entry::Signalled),
+            Input::Begin if self.phase == Phase::SettingUp => self.phase = Phase::Planning,
             Input::Concluded { .. } => {
                 // Dropping processes that still run would hide them from the invariants.
                 self.workers.take_if(|workers| !workers.has_processes());
                 self.payload_at = None;
-                return;
             }
-            _ => return,
+            _ => {}
+        }
+    }
+
+    fn observe_link(&mut self, term: Term, event: &LinkEvent, env: &mut Environment) {
+        let entry = match event {
+            LinkEvent::Assigned(assignment) => Entry::Assigned(term, assignment.clone()),
+            LinkEvent::Spare => Entry::Spare(term),
+            LinkEvent::Message(envelope) => Entry::Received(envelope.clone()),
+            LinkEvent::Payload { round, from, bytes } => {
+                let is_intact =
+                    env.schedule.payload_bytes.is_some_and(|length| *bytes == PAYLOAD[..length]);
+                let round = RoundId { number: *round, term };
+                Entry::PayloadReceived { round, from: from.clone(), is_intact }
+            }
+            LinkEvent::Detached { .. } | LinkEvent::Event(_) => return,
         };
+        let has_joined = matches!(entry, Entry::Assigned(..) | Entry::Spare(_));
+        if has_joined && self.term.replace(term).is_none() && self.phase == Phase::Joining {
+            self.phase = Phase::SettingUp;
+            let has_step = env.schedule.hosts[self.id.host].has_set_up_step;
+            let input = if has_step { Input::StartStep } else { Input::Begin };
+            self.tell_at(env.within(millis(50)), input);
+        }
         env.record(self.id, entry);
     }
 
@@ -183,7 +212,12 @@ impl Node {
                 if matches!(envelope.message, AgentMessage::Done { .. }) {
                     self.phase = Phase::Waiting;
                 }
-                env.record(self.id, Entry::Sent(envelope.clone()));
+                if let (AgentMessage::Planned, Some((round, _))) = (&envelope.message, &self.place)
+                {
+                    env.record(self.id, Entry::Planned(*round));
+                } else {
+                    env.record(self.id, Entry::Sent(envelope.clone()));
+                }
                 self.link.iter_mut().for_each(|link| link.send(envelope.clone(), env));
             }
             Output::Disconnect => {
@@ -193,6 +227,10 @@ impl Node {
             Output::Plan(round) => {
                 self.phase = if round == Round(0) { Phase::Planning } else { Phase::Restarting };
                 let workers = env.schedule.hosts[self.id.host].workers as usize;
+                let id = self.term.map(|term| RoundId { number: round, term });
+                self.place = id.zip(self.agent.planning().cloned());
+                // The plan for a round that was called off is never given to the agent.
+                self.pending.retain(|(_, input)| !matches!(input, Input::Planned { .. }));
                 self.tell_at(env.within(millis(400)), Input::Planned { workers });
             }
             Output::Command(Command::Start) => self.start_workers(env),
@@ -205,8 +243,18 @@ impl Node {
             }
             Output::StepEnded(step) => self.tell_at(env.now, after_step(&step)),
             Output::Event(event) => {
-                if matches!(event, Event::Restarting { .. }) {
-                    self.phase = Phase::Restarting;
+                match event {
+                    Event::Restarting { .. } => self.phase = Phase::Restarting,
+                    Event::Elected { .. } => self.is_coordinator = true,
+                    Event::Rejoining(_) => {
+                        self.is_coordinator = false;
+                        if self.phase != Phase::SettingUp {
+                            self.phase = Phase::Rejoining;
+                        }
+                    }
+                    // These are long, and the invariants have no use for them.
+                    Event::Nodes(_) => return,
+                    _ => {}
                 }
                 env.record(self.id, Entry::Event(event));
             }
@@ -223,19 +271,23 @@ impl Node {
             self.workers = Some(Workers::start(self.id, None, 0..1, env));
             return;
         }
-        let ranks = self.agent.assignment().expect("workers need ranks").own.ranks.clone();
-        env.record(self.id, Entry::WorkersStarted(self.round()));
-        self.workers = Some(Workers::start(self.id, Some(self.round()), ranks, env));
+        let (round, Assignment { own, .. }) = self.place.clone().expect("workers need ranks");
+        env.record(self.id, Entry::WorkersStarted(round));
+        let workers = self.workers.insert(Workers::start(self.id, Some(round), own.ranks, env));
+        let flaws = [Flaw::BadNode(self.id.host), Flaw::BadRank(own.index), Flaw::BadScript];
+        if env.schedule.flaw.is_some_and(|flaw| flaws.contains(&flaw)) {
+            workers.fail_one(Exit::Code(1), env.random.up_to(millis(250)), env);
+        }
         self.payload_at = env.schedule.payload_bytes.map(|_| env.within(millis(300)));
         self.phase = Phase::Working;
     }
 
     fn send_payload(&mut self, env: &mut Environment) {
-        let (round, length) = (self.round(), env.schedule.payload_bytes.unwrap_or_default());
-        if let Some(link) = &mut self.link {
+        let length = env.schedule.payload_bytes.unwrap_or_default();
+        if let (Some(link), &Some((round, _))) = (&mut self.link, &self.place) {
             env.record(self.id, Entry::PayloadSent(round));
             let message = AgentMessage::Payload(Bytes::from_static(&PAYLOAD[..length]));
-            link.send(Envelope { round, message }, env);
+            link.send(Envelope { round: round.number, message }, env);
         }
     }
 }

@@ -5,17 +5,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use muster_core::agent::{Command, Input, Remaining, Summary, WorkerEvent};
-use muster_core::types::{Exit, FailedWorker, Round, Signal};
+use muster_core::types::{Exit, FailedWorker, Signal};
 
 use crate::environment::Environment;
 use crate::random::{millis, seconds};
 use crate::schedule::WORK_SPREAD;
-use crate::trace::{Entry, NodeId};
+use crate::trace::{Entry, NodeId, RoundId};
 
 /// How often workers write, if they do. It is well below any hang timeout.
 const OUTPUT_INTERVAL: Duration = millis(700);
 /// How long a signal takes to kill.
-const DEATH_TIME: Duration = millis(20);
+pub const DEATH_TIME: Duration = millis(20);
 
 /// Why a worker really exited, which muster can only infer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Process {
 pub struct Workers {
     node: NodeId,
     /// `None` for a set-up step.
-    round: Option<Round>,
+    round: Option<RoundId>,
     ranks: Range<u32>,
     /// One for each rank, and perhaps one more that outlives them as an orphan.
     processes: Vec<Process>,
@@ -80,7 +80,7 @@ pub struct Workers {
 impl Workers {
     pub fn start(
         node: NodeId,
-        round: Option<Round>,
+        round: Option<RoundId>,
         ranks: Range<u32>,
         env: &mut Environment,
     ) -> Self {
@@ -102,8 +102,9 @@ impl Workers {
             let reaction = env.random.pick(&[Reaction::Die, Reaction::Ignore]);
             processes.push(Process { reaction, end: None, is_running: true });
         }
-        // Output matters only to the hang timeout.
-        let next_output = (writes && env.schedule.policy.hang_timeout.is_some()).then_some(env.now);
+        // Output matters only to the hang timeout, which a set-up step does not have.
+        let is_watched = round.and(env.schedule.policy.hang_timeout).is_some();
+        let next_output = (writes && is_watched).then_some(env.now);
         Self { node, round, ranks, processes, next_output, is_stopping: false, inputs: Vec::new() }
     }
 

@@ -13,9 +13,6 @@ use crate::workers::ExitReason;
 
 /// A node that has been dead for this long must not be given ranks.
 const TIME_TO_NOTICE_DEATH: Duration = seconds(2);
-/// Node 0 waits 3 s for a full socket to take the last result. A node that is away for most of that
-/// time may miss the result, and then calls node 0 lost.
-const TIME_TO_DELIVER_RESULT: Duration = seconds(2);
 
 pub fn every_cause_really_happened(schedule: &Schedule, trace: &Trace) {
     for outcome in trace.results() {
@@ -29,11 +26,13 @@ pub fn every_cause_really_happened(schedule: &Schedule, trace: &Trace) {
 fn has_happened(blame: &Blame, outcome: Outcome<'_>, schedule: &Schedule, trace: &Trace) -> bool {
     let is_blamed = |node: NodeId| blame.node.as_ref().is_none_or(|name| is_name_of(name, node));
     let has_fault = |test: &dyn Fn(Injected) -> bool| trace.faults().any(test);
+    let is_elastic = schedule.elasticity.is_some();
     match &blame.cause {
         Cause::Failed(worker) => {
             let is_its_exit = |entry: &Entry| {
                 matches!(*entry, Entry::WorkerExited { round, rank, exit, .. }
-                    if (round, rank, exit) == (outcome.round, worker.rank, worker.exit))
+                    if (rank, exit) == (worker.rank, worker.exit)
+                        && (round.number == outcome.round || is_elastic && round.number > outcome.round))
             };
             trace.find(is_its_exit).any(|exit| is_blamed(exit.node))
         }
@@ -46,6 +45,17 @@ fn has_happened(blame: &Blame, outcome: Outcome<'_>, schedule: &Schedule, trace:
         Cause::TimedOut => schedule.policy.timeout.is_some_and(|limit| limit <= outcome.at),
         // Workers also fall silent when they die or save, and seem to when their node is cut off.
         Cause::Hung => schedule.policy.hang_timeout.is_some() && has_fault(&|_| true),
+        // To the others, a coordinator that hands the job on is as good as lost.
+        Cause::Lost(_) | Cause::TooFewNodes(_) if is_elastic => {
+            has_fault(&|it| !matches!(it.fault, Fault::Hang { .. })) || schedule.has_tight_limit()
+        }
+        Cause::TooFewNodes(_) => false,
+        Cause::Growing { from, to } => from < to && *to as usize <= trace.nodes().count(),
+        Cause::Aborted(_)
+            if is_elastic && (outcome.term.is_none() || trace.has_rejoined(outcome.node)) =>
+        {
+            blame.node.is_none() || has_fault(&|it| is_blamed(it.node))
+        }
         // A node that is cut off cannot tell that from the loss of node 0.
         Cause::Lost(_) if blame.node.as_ref().is_some_and(|name| name.index == Some(0)) => {
             trace.is_link_disturbed(outcome.node.host)
@@ -55,7 +65,7 @@ fn has_happened(blame: &Blame, outcome: Outcome<'_>, schedule: &Schedule, trace:
             is_blamed(node) && (trace.is_link_disturbed(node.host) || !trace.has_connected(node))
         }),
         Cause::Absent(_) => schedule.join_timeout <= outcome.at,
-        Cause::Aborted(_) if trace.is_surplus(outcome.node) => true,
+        Cause::Aborted(_) if !is_elastic && trace.is_surplus(outcome.node) => true,
         Cause::Aborted(_) => has_fault(&|it| match it.fault {
             Fault::Refusal => is_blamed(it.node),
             Fault::WorkerFails { .. } | Fault::Signal(..) => {
@@ -74,12 +84,19 @@ pub fn a_job_that_writes_has_not_hung(schedule: &Schedule, trace: &Trace) {
         matches!(entry, Entry::Received(Envelope { message: CoordinatorMessage::Stop(Some(blame)), .. })
             if blame.cause == Cause::Hung)
     };
-    for hang in trace.find(is_hang).filter(|hang| hang.node.is_coordinator()) {
+    for hang in trace.find(is_hang).filter(|hang| hang.node.is_node_0() && schedule.store.is_none())
+    {
         for write in trace.find(|entry| matches!(entry, Entry::WorkersWrote)) {
             let is_recent = write.at < hang.at && hang.at < write.at + limit;
             // The coordinator cannot know of output if the news of it is held up.
             let may_be_late = trace.faults().any(|it| {
-                matches!(it.fault, Fault::Cut { .. } | Fault::Partition(..) | Fault::Freeze { .. })
+                matches!(
+                    it.fault,
+                    Fault::Cut { .. }
+                        | Fault::Partition(..)
+                        | Fault::Split { .. }
+                        | Fault::Freeze { .. }
+                )
             });
             assert!(
                 !is_recent || may_be_late,
@@ -102,10 +119,6 @@ pub fn a_single_fault_has_its_documented_result(schedule: &Schedule, trace: &Tra
         return;
     }
     let Injected { node, fault, phase, .. } = injected;
-    let is_brief = |length| {
-        length < schedule.heartbeat_timeout / 2
-            && (schedule.payload_bytes.is_none() || length < TIME_TO_DELIVER_RESULT)
-    };
     match fault {
         Fault::WorkerFails { .. } if phase == Phase::SettingUp => assert_aborts(trace, node),
         Fault::Refusal => assert_aborts(trace, node),
@@ -152,12 +165,8 @@ pub fn a_single_fault_has_its_documented_result(schedule: &Schedule, trace: &Tra
                 assert_eq!(result.status, STATUS_ABORTED);
             }
         }
-        Fault::Partition(_, length) | Fault::Freeze { length, replaced_after: None }
-            if is_brief(length) && !schedule.has_long_silence() =>
-        {
-            assert_succeeds(trace, Round(0));
-        }
-        Fault::Cut { .. } | Fault::Partition(..) | Fault::Freeze { .. } => {}
+        // `recovery` has what must hold after the others.
+        _ => {}
     }
 }
 
@@ -179,7 +188,7 @@ fn assert_aborts(trace: &Trace, culprit: NodeId) {
 
 /// The job runs with the replacement, unless the rendezvous ended before the death could be noticed.
 fn assert_replacement_is_admitted(trace: &Trace, crash: Injected) {
-    let completed = trace.find(|entry| matches!(entry, Entry::Assigned(_))).next();
+    let completed = trace.find(|entry| matches!(entry, Entry::Assigned(..))).next();
     let is_dead_node_member =
         trace.outcomes().any(|it| lost_nodes(it.result).any(|name| is_name_of(name, crash.node)));
     if !(is_dead_node_member && completed.is_some_and(|it| it.at < crash.at + TIME_TO_NOTICE_DEATH))

@@ -1,5 +1,7 @@
 //! What the schedules have reached. An invariant proves nothing about a case that never arises.
 
+mod elastic;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -7,7 +9,7 @@ use muster_core::event::Event;
 use muster_core::types::{Cause, PeerFault};
 
 use crate::schedule::{Direction, Fault, Phase, Reach, Schedule};
-use crate::trace::{Entry, Record, Trace};
+use crate::trace::{Entry, Injected, Record, Trace};
 
 /// The faults that must strike in every phase, both node 0 and another node.
 const NODE_FAULTS: [&str; 7] =
@@ -37,7 +39,7 @@ const SITUATIONS: &[Situation] = &[
     }),
     (
         "a restart backs off",
-        |_, it| matches!(it.entry, Entry::Event(Event::Restarting { delay, .. }) if !delay.is_zero()),
+        |_, it| matches!(it.entry, Entry::Event(Event::Restarting { restart, .. }) if !restart.delay.is_zero()),
     ),
     ("the grace period runs out", |_, it| {
         matches!(it.entry, Entry::Event(Event::GraceOver { .. }))
@@ -45,9 +47,10 @@ const SITUATIONS: &[Situation] = &[
     ("orphans are stopped", |_, it| matches!(it.entry, Entry::Event(Event::StoppingOrphans))),
     ("an interrupt is repeated", |_, it| matches!(it.entry, Entry::Event(Event::InterruptedAgain))),
     ("every process is signalled", |_, it| {
-        matches!(it.entry, Entry::Fault(Fault::Signal(_, Reach::Job), _))
+        matches!(it.entry, Entry::Fault { fault: Fault::Signal(_, Reach::Job), .. })
     }),
-    ("a guard dies", |_, it| matches!(it.entry, Entry::Fault(Fault::GuardDies, _))),
+    ("a connection is mended", |_, it| matches!(it.entry, Entry::Event(Event::Reconnected))),
+    ("a guard dies", |_, it| matches!(it.entry, Entry::Fault { fault: Fault::GuardDies, .. })),
     ("a job fails", |_, it| matches!(ends_with(it), Some(Cause::Failed(_)))),
     ("a job is stopped", |_, it| matches!(ends_with(it), Some(Cause::Stopped(_)))),
     ("a job times out", |_, it| matches!(ends_with(it), Some(Cause::TimedOut))),
@@ -56,6 +59,10 @@ const SITUATIONS: &[Situation] = &[
     ("a job never gathers", |_, it| matches!(ends_with(it), Some(Cause::Absent(_)))),
     ("a job is refused", |_, it| matches!(ends_with(it), Some(Cause::Aborted(_)))),
 ];
+
+fn situations() -> impl Iterator<Item = &'static Situation> {
+    SITUATIONS.iter().chain(elastic::SITUATIONS)
+}
 
 fn succeeds(record: &Record) -> bool {
     matches!(&record.entry, Entry::Finished { result, .. } if result.blame.is_none())
@@ -68,6 +75,7 @@ fn ends_with(record: &Record) -> Option<&Cause> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Case {
     Fault { name: &'static str, phase: Phase, is_on_coordinator: bool },
+    LossOfHolder { name: &'static str, phase: Phase },
     Situation(&'static str),
 }
 
@@ -76,7 +84,7 @@ pub struct Coverage(BTreeMap<Case, u64>);
 
 impl Coverage {
     pub fn new() -> Self {
-        let mut cases = Vec::from_iter(SITUATIONS.iter().map(|&(name, _)| Case::Situation(name)));
+        let mut cases = Vec::from_iter(situations().map(|&(name, _)| Case::Situation(name)));
         for name in NODE_FAULTS {
             for phase in Phase::UNFINISHED {
                 cases.extend([true, false].map(|is_on_coordinator| Case::Fault {
@@ -86,19 +94,25 @@ impl Coverage {
                 }));
             }
         }
+        for name in elastic::COORDINATOR_FAULTS {
+            cases.extend(
+                elastic::COORDINATOR_PHASES.map(|phase| Case::LossOfHolder { name, phase }),
+            );
+        }
         Self(cases.into_iter().map(|case| (case, 0)).collect())
     }
 
     pub fn add(&mut self, schedule: &Schedule, trace: &Trace) {
         let faults = trace.faults().filter(|_| schedule.hosts.len() > 1).filter_map(|it| {
-            Some(Case::Fault {
-                name: name_of(it.fault)?,
-                phase: it.phase,
-                is_on_coordinator: it.node.is_coordinator(),
+            let Injected { phase, is_on_coordinator, .. } = it;
+            let name = name_of(it.fault)?;
+            Some(match is_on_coordinator && schedule.store.is_some() {
+                true => Case::LossOfHolder { name, phase },
+                false => Case::Fault { name, phase, is_on_coordinator },
             })
         });
         let situations =
-            SITUATIONS.iter().filter(|(_, shows)| trace.0.iter().any(|it| shows(schedule, it)));
+            situations().filter(|(_, shows)| trace.0.iter().any(|it| shows(schedule, it)));
         for case in faults.chain(situations.map(|&(name, _)| Case::Situation(name))) {
             self.0.entry(case).and_modify(|count| *count += 1);
         }

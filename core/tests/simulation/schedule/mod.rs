@@ -1,16 +1,21 @@
 //! What a seed stands for: a job, the machines and network that it runs on, and its faults.
 
+mod elastic;
+
 use std::time::Duration;
 
-use muster_core::types::{Exit, Policy, Round, Scheduler, Signal};
+use muster_core::types::{Elasticity, Exit, Policy, Round, Scheduler, Signal};
 
+pub use elastic::{Flaw, StorePlan};
+
+use crate::partitions::HostSet;
 use crate::random::{Random, millis, seconds};
 
-/// A machine's number. Host 0 has the coordinator's address.
+/// A machine's number. Without a store, host 0 has the coordinator's address.
 pub type HostId = usize;
 
 /// Long enough for any one fault in the rendezvous to be overcome.
-const AMPLE_JOIN_TIMEOUT: Duration = seconds(40);
+const AMPLE_JOIN_TIMEOUT: Duration = seconds(45);
 /// How far apart one node's workers finish.
 pub const WORK_SPREAD: Duration = millis(300);
 
@@ -35,6 +40,9 @@ pub struct Schedule {
     pub work_time: Duration,
     /// Whether workers die of "connection closed by peer" when another worker dies.
     pub are_workers_coupled: bool,
+    pub elasticity: Option<Elasticity>,
+    pub store: Option<StorePlan>,
+    pub flaw: Option<Flaw>,
     pub faults: Vec<PlannedFault>,
 }
 
@@ -54,7 +62,8 @@ pub struct PlannedFault {
     pub trigger: Trigger,
     /// From the trigger to the fault.
     pub delay: Duration,
-    pub target: HostId,
+    /// `None` is for whichever node coordinates by then.
+    pub target: Option<HostId>,
     pub fault: Fault,
 }
 
@@ -62,6 +71,8 @@ pub struct PlannedFault {
 pub enum Trigger {
     /// The node on this host is in this phase, of this round or a later one.
     Phase(HostId, Phase, Round),
+    /// The node that coordinates is in this phase.
+    Coordinator(Phase),
     /// The fault before this one in the schedule has happened.
     PreviousFault,
 }
@@ -81,6 +92,10 @@ pub enum Phase {
     Waiting,
     /// Between two rounds.
     Restarting,
+    /// Waiting to be needed.
+    Spare,
+    /// Out of the job, and trying to get back in.
+    Rejoining,
     /// The agent has its last result, and the link may still be passing that on.
     Finished,
 }
@@ -108,8 +123,21 @@ pub enum Fault {
     Cut {
         is_seen_by_both: bool,
     },
-    /// The host's traffic is held up for this long, which may be for ever.
+    /// The host's traffic is dropped for this long, which may be for ever.
     Partition(Direction, Duration),
+    /// The host and those of `half` are cut off from the others, and perhaps from the store.
+    Split {
+        half: HostSet,
+        keeps_store: bool,
+        length: Duration,
+    },
+    /// The host, or every host, is cut off from the store. If that is only inbound, writes take
+    /// effect and seem to fail.
+    StoreOutage {
+        is_everywhere: bool,
+        direction: Direction,
+        length: Duration,
+    },
     /// muster does not run for this long.
     Freeze {
         length: Duration,
@@ -157,13 +185,21 @@ impl Fault {
     /// Whether it can keep a node and the coordinator from hearing each other.
     pub fn breaks_link(self) -> bool {
         use Fault::*;
-        matches!(self, Cut { .. } | Partition(..) | Freeze { .. } | Crash { .. } | GuardDies)
+        matches!(
+            self,
+            Cut { .. } | Partition(..) | Split { .. } | Freeze { .. } | Crash { .. } | GuardDies
+        )
     }
 }
 
 impl Schedule {
     pub fn new(random: &mut Random) -> Self {
-        let size = random.pick(&[1, 2, 2, 2, 3, 3, 3, 4, 5]);
+        let is_elastic = !random.one_in(3);
+        let size = random.pick(if is_elastic {
+            &[1, 2, 2, 3, 3, 3, 4, 4, 5]
+        } else {
+            &[1, 2, 2, 2, 3, 3, 3, 4, 5]
+        });
         let (writer, spread) =
             (random.below(size), random.pick(&[millis(20), seconds(1), seconds(5)]));
         let hosts = (0..size).map(|host| HostPlan {
@@ -204,10 +240,28 @@ impl Schedule {
                 .then(|| socket_buffer + random.below(3 * socket_buffer)),
             work_time: millis(300) + random.up_to(seconds(3)),
             are_workers_coupled: random.one_in(3),
+            elasticity: None,
+            store: None,
+            flaw: None,
             faults: Vec::new(),
         };
-        schedule.plan_faults(random);
+        if is_elastic {
+            schedule.make_elastic(random);
+            schedule.plan_elastic_faults(random);
+        } else {
+            schedule.plan_faults(random);
+        }
         schedule
+    }
+
+    /// The port that a coordinator listens on, or 0 for any.
+    pub fn port(&self) -> u16 {
+        if self.store.is_none_or(|store| store.has_fixed_port) { 29_500 } else { 0 }
+    }
+
+    /// Whether nothing in the plan itself keeps the job from succeeding.
+    pub fn is_sound(&self) -> bool {
+        !self.has_tight_limit() && self.flaw.is_none()
     }
 
     /// Whether a time limit may end the job, though nothing is wrong with it.
@@ -239,7 +293,7 @@ impl Schedule {
                 let target = random.below(self.hosts.len());
                 let trigger = Trigger::Phase(target, Phase::Working, Round(round));
                 let (delay, fault) = (random.mostly_short(self.work_time), self.job_fault(random));
-                self.faults.push(PlannedFault { trigger, delay, target, fault });
+                self.faults.push(PlannedFault { trigger, delay, target: Some(target), fault });
             }
             phases = &[Phase::Stopping, Phase::Waiting, Phase::Restarting, Phase::Restarting];
         } else if self.hosts.len() > 2 && random.one_in(4) {
@@ -257,7 +311,7 @@ impl Schedule {
             // Some phases are over in a millisecond, and any delay would miss them.
             let delay =
                 if random.one_in(3) { Duration::ZERO } else { random.mostly_short(seconds(3)) };
-            self.faults.push(PlannedFault { trigger, delay, target, fault });
+            self.faults.push(PlannedFault { trigger, delay, target: Some(target), fault });
         }
     }
 
@@ -271,7 +325,7 @@ impl Schedule {
         self.faults.push(PlannedFault {
             trigger: Trigger::Phase(target, Phase::Joining, Round(0)),
             delay: random.up_to(seconds(1)),
-            target,
+            target: Some(target),
             fault: Fault::Crash {
                 is_silent: true,
                 replaced_after: Some(random.mostly_short(seconds(5))),

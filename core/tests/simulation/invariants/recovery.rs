@@ -1,0 +1,131 @@
+//! Which faults a job must get over, and which it must not even notice.
+
+use std::time::Duration;
+
+use muster_core::event::Event;
+use muster_core::types::{Blame, Cause, Elasticity};
+
+use crate::random::{millis, seconds};
+use crate::schedule::{Fault, Phase, Reach, Schedule};
+use crate::store::CALL_TIMEOUT;
+use crate::trace::{Entry, Injected, NodeId, Outcome, Trace};
+use crate::workers::ExitReason;
+
+/// A reset, a partition, a freeze or an outage of the store that is over in time, and the loss of a
+/// spare. Only a growth may stop workers then.
+pub fn a_passing_fault_touches_no_worker(schedule: &Schedule, trace: &Trace) {
+    let faults = Vec::from_iter(trace.faults());
+    let is_harmless = match faults[..] {
+        [fault] => is_passing(fault.fault, schedule) || is_loss_of_spare(fault, trace),
+        _ => faults.iter().all(|it| it.fault == Fault::Cut { is_seen_by_both: true }),
+    };
+    if !is_harmless || !schedule.is_sound() || !faults.is_empty() && schedule.has_long_silence() {
+        return;
+    }
+    // A node whose admission is lost has yet to hear where to dial again, and if that admission has
+    // completed a job of fixed members, the first port has gone to the framework.
+    let lacks_admission = |node: NodeId| !node.is_node_0() && !trace.has_connected(node);
+    let has_reset = faults.iter().any(|it| matches!(it.fault, Fault::Cut { .. }));
+    if has_reset
+        && schedule.elasticity.is_none()
+        && trace.nodes().any(lacks_admission)
+        && trace.assignments().next().is_some()
+    {
+        return;
+    }
+    for exit in &trace.0 {
+        if let Entry::WorkerExited { round, reason, .. } = exit.entry {
+            let is_for_growth = || {
+                trace
+                    .events(|event| {
+                        matches!(
+                            event,
+                            Event::StoppedByOthers(Some(Blame {
+                                cause: Cause::Growing { .. },
+                                ..
+                            }))
+                        )
+                    })
+                    .any(|stop| stop.node == exit.node && stop.at <= exit.at)
+            };
+            assert!(
+                reason == ExitReason::Completed || is_for_growth(),
+                "a worker of {round:?} is stopped"
+            );
+        }
+    }
+    let Some((.., first)) = trace.starts().next() else { panic!("no round starts") };
+    let end = trace.outcomes().find(|it| it.node == first.term.holder).expect("every node ends");
+    assert_eq!(end.result.blame, None, "the job should succeed");
+    // The last result is offered only briefly, so a node that is away by then may miss it.
+    if faults
+        .iter()
+        .all(|it| is_passing(it.fault, schedule) && it.at + schedule.heartbeat_timeout < end.at)
+    {
+        for Outcome { node, result, .. } in trace.outcomes().filter(|it| it.term == end.term) {
+            assert_eq!(result.blame, None, "{} should succeed", node.hostname());
+        }
+    }
+}
+
+fn is_passing(fault: Fault, schedule: &Schedule) -> bool {
+    let beat = schedule.heartbeat_timeout / 10;
+    // One call that is given up, the pause after it, and the handshake of the next.
+    let redial = beat.clamp(millis(500), seconds(2)) * 9 / 8 + 7 * schedule.latency;
+    // One write that fails, the pause after it, a conflict with itself, a read and another write.
+    let renewal =
+        schedule.store.map_or(Duration::ZERO, |it| CALL_TIMEOUT + millis(210) + 8 * it.latency);
+    let (length, recovery) = match fault {
+        Fault::Cut { .. } => return true,
+        Fault::Partition(_, length) | Fault::Split { length, .. } => (length, redial.max(renewal)),
+        Fault::Freeze { length, replaced_after: None } => (length, redial.max(renewal)),
+        Fault::StoreOutage { length, .. } => (length, renewal),
+        _ => return false,
+    };
+    length.saturating_add(2 * beat + recovery) < schedule.heartbeat_timeout
+}
+
+fn is_loss_of_spare(injected: Injected, trace: &Trace) -> bool {
+    let Injected { at, node, fault, phase, is_on_coordinator } = injected;
+    let is_needed_later = trace
+        .find(|entry| matches!(entry, Entry::Assigned(..)))
+        .any(|it| it.node == node && it.at > at);
+    phase == Phase::Spare && !is_on_coordinator && strikes_one_node(fault) && !is_needed_later
+}
+
+fn strikes_one_node(fault: Fault) -> bool {
+    !matches!(
+        fault,
+        Fault::Split { .. }
+            | Fault::StoreOutage { is_everywhere: true, .. }
+            | Fault::Signal(_, Reach::Job)
+            | Fault::WorkerFails { .. }
+            | Fault::Hang { .. }
+    )
+}
+
+/// Whatever befalls the other nodes, those that had joined and that no fault strikes finish the
+/// work, if they are enough for a round. Without a store, node 0 must be one of them.
+pub fn a_job_with_enough_sound_nodes_succeeds(
+    schedule: &Schedule,
+    rules: &Elasticity,
+    trace: &Trace,
+) {
+    if !schedule.is_sound() || !trace.faults().all(|it| strikes_one_node(it.fault)) {
+        return;
+    }
+    let Some((.., first)) = trace.starts().next() else { return };
+    let first_fault = trace.faults().next().map_or(Duration::MAX, |it| it.at);
+    let is_sound = |node: &NodeId| {
+        let joins = |entry: &Entry| matches!(*entry, Entry::Assigned(term, _) | Entry::Spare(term) if term.founder == first.term.founder);
+        trace.first(*node, joins).is_some_and(|at| at < first_fault)
+            && trace.faults().all(|it| it.node.host != node.host)
+    };
+    let sound = Vec::from_iter(trace.nodes().filter(is_sound));
+    let has_coordinator = schedule.store.is_some() || sound.iter().any(|node| node.is_node_0());
+    if has_coordinator && rules.size_for(sound.len() as u32).is_some() {
+        for Outcome { node, result, .. } in trace.outcomes().filter(|it| sound.contains(&it.node)) {
+            assert_eq!(result.blame, None, "{} should succeed", node.hostname());
+        }
+    }
+}
