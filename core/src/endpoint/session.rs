@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{ConnectionId, Outputs};
-use crate::protocol::{Connection, HEARTBEATS_PER_TIMEOUT, Heartbeat, Message};
+use crate::protocol::{Connection, Heartbeat, Message};
 use crate::types::PeerFault;
 
 /// How long a session outlasts a connection that the other end has closed. That end's process has
@@ -141,14 +141,10 @@ impl Session {
         self.bytes_since_heartbeat >= ACKNOWLEDGE_AFTER_BYTES
     }
 
-    /// Counts one interval between heartbeats. It is an error if the other end has missed too many.
-    pub(super) fn count_interval(&mut self, timeout: Duration) -> Result<(), PeerFault> {
+    /// Counts one interval between heartbeats, and gives how many the other end has missed.
+    pub(super) fn count_interval(&mut self) -> u32 {
         self.unanswered += 1;
-        if self.unanswered < HEARTBEATS_PER_TIMEOUT {
-            Ok(())
-        } else {
-            Err(PeerFault::Silent(timeout))
-        }
+        self.unanswered
     }
 
     pub(super) fn poll_transmit(&mut self) -> Option<Bytes> {

@@ -7,7 +7,9 @@ use bytes::Bytes;
 
 use super::session::Session;
 use super::{ConnectionId, Outputs};
-use crate::protocol::{Call, Connection, CoordinatorMessage, Envelope, Heartbeat, Message};
+use crate::protocol::{
+    Call, Connection, CoordinatorMessage, Envelope, HEARTBEATS_PER_TIMEOUT, Heartbeat, Message,
+};
 use crate::types::{AgentId, PeerFault, Round};
 
 /// An agent that is given up on, why, and how long ago it was last known to be well.
@@ -133,9 +135,9 @@ impl Sessions {
     ) -> Vec<Loss> {
         let mut silent = Vec::new();
         for (&id, (_, session)) in &mut self.sessions {
-            match session.count_interval(timeout) {
-                Ok(()) => session.send_heartbeat(heartbeat(round), outputs),
-                Err(fault) => silent.push((id, fault, timeout)),
+            match session.count_interval() < HEARTBEATS_PER_TIMEOUT {
+                true => session.send_heartbeat(heartbeat(round), outputs),
+                false => silent.push((id, PeerFault::Silent(timeout), timeout)),
             }
         }
         silent

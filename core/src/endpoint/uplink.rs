@@ -15,8 +15,8 @@ use super::session::{CLOSE_GRACE, Session};
 use super::{ConnectionId, Input, Outputs};
 use crate::event::Event;
 use crate::protocol::{
-    Admission, AgentMessage, Call, CoordinatorMessage, Envelope, Hello, Message, Term, Token,
-    heartbeat_interval,
+    Admission, AgentMessage, Call, CoordinatorMessage, Envelope, HEARTBEATS_PER_TIMEOUT, Hello,
+    Message, Term, Token, heartbeat_interval,
 };
 use crate::types::{Blame, Host, PeerFault, Round};
 
@@ -189,10 +189,14 @@ impl Uplink {
             return;
         };
         it.next_heartbeat = now + heartbeat_interval(it.heartbeat_timeout);
-        match it.session.count_interval(it.heartbeat_timeout) {
-            Ok(()) => self.send_heartbeat(outputs),
-            Err(fault) => self.end(End::Unreachable(fault), outputs),
+        // A coordinator that had stopped hearing this node is that much closer to going on without
+        // it. One heartbeat is always unanswered, since each counts itself.
+        let silence = it.session.count_interval().saturating_add(it.unheard.saturating_sub(1));
+        if silence < HEARTBEATS_PER_TIMEOUT {
+            return self.send_heartbeat(outputs);
         }
+        let fault = PeerFault::Silent(it.heartbeat_timeout);
+        self.end(End::Unreachable(fault), outputs);
     }
 
     fn receive_answer(&mut self, now: Duration, bytes: &[u8], outputs: &mut Outputs) {

@@ -4,7 +4,7 @@ use std::iter;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{ConnectionId, Endpoint, Input, Output};
+use crate::endpoint::{ConnectionId, Endpoint, Input, Output};
 use crate::protocol::{AgentMessage, CoordinatorMessage, Envelope, LinkEvent, RendezvousConfig};
 use crate::types::{AgentId, Cause, PeerFault, Policy, Round, Signal};
 
