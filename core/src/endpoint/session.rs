@@ -141,9 +141,9 @@ impl Session {
         self.bytes_since_heartbeat >= ACKNOWLEDGE_AFTER_BYTES
     }
 
-    /// Counts one interval between heartbeats, and gives how many the other end has missed.
-    pub(super) fn count_interval(&mut self) -> u32 {
-        self.unanswered += 1;
+    /// Counts intervals between heartbeats, and gives how many the other end has missed.
+    pub(super) fn count_intervals(&mut self, count: u32) -> u32 {
+        self.unanswered += count;
         self.unanswered
     }
 

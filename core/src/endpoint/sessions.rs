@@ -135,7 +135,7 @@ impl Sessions {
     ) -> Vec<Loss> {
         let mut silent = Vec::new();
         for (&id, (_, session)) in &mut self.sessions {
-            match session.count_interval() < HEARTBEATS_PER_TIMEOUT {
+            match session.count_intervals(1) < HEARTBEATS_PER_TIMEOUT {
                 true => session.send_heartbeat(heartbeat(round), outputs),
                 false => silent.push((id, PeerFault::Silent(timeout), timeout)),
             }

@@ -22,6 +22,8 @@ use crate::types::{Blame, Host, PeerFault, Round};
 
 /// After this many heartbeats without an answer, in either direction, the uplink dials again.
 const HEARTBEATS_BEFORE_REDIAL: u32 = 3;
+/// How many heartbeats are left to a node that has been paused for most of the timeout, or longer.
+const HEARTBEATS_AFTER_PAUSE: u32 = 3;
 /// The least and the most time for one such call. Between these it has one heartbeat's interval.
 const REDIAL_TIMEOUT: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
 
@@ -188,11 +190,7 @@ impl Uplink {
         let Some(it) = self.established.as_mut().filter(|it| now >= it.next_heartbeat) else {
             return;
         };
-        it.next_heartbeat = now + heartbeat_interval(it.heartbeat_timeout);
-        // A coordinator that had stopped hearing this node is that much closer to going on without
-        // it. One heartbeat is always unanswered, since each counts itself.
-        let silence = it.session.count_interval().saturating_add(it.unheard.saturating_sub(1));
-        if silence < HEARTBEATS_PER_TIMEOUT {
+        if it.count_silence(now, self.hello.elasticity.is_some()) < HEARTBEATS_PER_TIMEOUT {
             return self.send_heartbeat(outputs);
         }
         let fault = PeerFault::Silent(it.heartbeat_timeout);
@@ -327,6 +325,22 @@ impl Established {
         let is_silent = self.session.unanswered().max(self.unheard) >= HEARTBEATS_BEFORE_REDIAL;
         let broken = self.session.broken().map(|broken| broken.fault.clone());
         broken.or(is_silent.then_some(PeerFault::NoAnswer))
+    }
+
+    /// Counts the heartbeat that is due, and gives for how many either end has not heard the other.
+    fn count_silence(&mut self, now: Duration, may_be_replaced: bool) -> u32 {
+        let interval = heartbeat_interval(self.heartbeat_timeout);
+        let due = (1.0 + (now - self.next_heartbeat).div_duration_f64(interval)) as u32;
+        self.next_heartbeat = now + interval;
+        // A coordinator that had stopped hearing this node is that much closer to going on without
+        // it. One heartbeat is always unanswered, since each counts itself.
+        let unheard = self.unheard.saturating_sub(1).min(HEARTBEATS_PER_TIMEOUT);
+        // So is one that ran while this node was paused. It may have been paused too, though, and
+        // so gets a few more heartbeats in which to answer.
+        let most = (HEARTBEATS_PER_TIMEOUT - HEARTBEATS_AFTER_PAUSE)
+            .saturating_sub(self.session.unanswered() + unheard);
+        let intervals = if may_be_replaced { due.min(most).max(1) } else { 1 };
+        self.session.count_intervals(intervals) + unheard
     }
 
     fn deadline(&self) -> Option<Duration> {

@@ -65,3 +65,11 @@ fn the_time_for_which_the_coordinator_has_not_heard_a_node_counts_towards_the_ti
         assert_eq!(link.end_of_silence(1), Some(end));
     }
 }
+
+#[test]
+fn a_pause_counts_towards_the_timeout_only_where_the_node_may_be_replaced() {
+    let elastic = || Link::new(Some(Elasticity::fixed(2)));
+    assert_eq!(elastic().end_of_silence(5), Some(10));
+    assert_eq!(elastic().end_of_silence(50), Some(53));
+    assert_eq!(Link::new(None).end_of_silence(50), Some(59));
+}
