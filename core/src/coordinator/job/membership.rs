@@ -122,14 +122,13 @@ impl Job {
             return outbox.push(Output::Disconnect(id));
         };
         let (index, blame) = (self.index_of(id), self.blame(id, Cause::Lost(fault.clone())));
-        // The node began to count its own heartbeats at most two later than the coordinator did.
-        if let (PeerFault::Silent(timeout), Some(_), Some(_)) = (&fault, index, &self.elasticity) {
-            self.fenced_at = now + 2 * heartbeat_interval(*timeout) + FENCE_MARGIN;
-        }
         // If the node was only frozen, it learns on waking what the others were told.
         outbox.dismiss(id, CoordinatorMessage::Dropped(blame.clone()));
-        outbox.event(Event::NodeLost { node, fault });
+        outbox.event(Event::NodeLost { node, fault: fault.clone() });
         self.roster.remove(now, id, NodeState::Lost);
+        if index.is_some() && self.elasticity.is_some() {
+            self.fenced_at = self.fenced_at.max(self.fence_after(now, &fault).unwrap_or_default());
+        }
         self.review_by(now);
 
         let (is_elastic, hang_timeout) = (self.elasticity.is_some(), self.hang_timeout);
@@ -152,6 +151,25 @@ impl Job {
             self.stop_if_hung(now, outbox);
         }
         self.conclude_if_done(now, outbox);
+    }
+
+    /// Until when the next round must wait for the workers of a member that has just been lost.
+    fn fence_after(&self, now: Duration, fault: &PeerFault) -> Option<Duration> {
+        let Stage::Round(current) = &self.stage else { return None };
+        let is_gone = |&(id, _): &(AgentId, _)| self.index_of(id).is_none();
+        let timed_out_at = match fault {
+            PeerFault::Silent(_) => now,
+            PeerFault::Closed => return None,
+            // With no member left to stop, the round may be training on behind a partition.
+            _ if current.state.phase() != Phase::Planning
+                && current.members.iter().all(is_gone) =>
+            {
+                now.checked_add(self.heartbeat_timeout)?
+            }
+            _ => return None,
+        };
+        // The node began to count its own heartbeats at most two later than the coordinator did.
+        timed_out_at.checked_add(2 * heartbeat_interval(self.heartbeat_timeout) + FENCE_MARGIN)
     }
 
     pub(super) fn on_ready(&mut self, now: Duration, id: AgentId) {

@@ -4,6 +4,7 @@
 mod bad_nodes;
 mod membership;
 mod rounds;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -99,7 +100,11 @@ impl Job {
     }
 
     fn lose(&mut self, agent: u8) -> Option<CoordinatorMessage> {
-        self.coordinator.handle_loss(self.now, id(agent), PeerFault::Closed, Duration::ZERO);
+        self.lose_to(agent, PeerFault::Closed)
+    }
+
+    fn lose_to(&mut self, agent: u8, fault: PeerFault) -> Option<CoordinatorMessage> {
+        self.coordinator.handle_loss(self.now, id(agent), fault, Duration::ZERO);
         self.settle()
     }
 

@@ -1,0 +1,58 @@
+//! A coordinator that has taken over a running job, at first as a spare. Agent 9 was its predecessor.
+
+use std::time::Duration;
+
+use super::{Job, blame, id};
+use crate::coordinator::{Coordinator, Succession};
+use crate::protocol::AgentMessage::Planned;
+use crate::protocol::CoordinatorMessage::{self, Start};
+use crate::protocol::{Hello, Past, RendezvousConfig, RoundRecord};
+use crate::testing::config;
+use crate::types::{Cause, Elasticity, PeerFault, Round};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The record says that the job had `nodes` nodes. A round has `size`.
+fn taken_over(nodes: u32, size: u32) -> Job {
+    let elasticity = Some(Elasticity { spare_nodes: 9 - size, ..Elasticity::fixed(9) });
+    let config = RendezvousConfig { elasticity, framework_port: Some(20_000), ..config(0, 9) };
+    let succession = Succession {
+        round: RoundRecord { number: Round(0), nodes, restarts: 0, needs_holder: true },
+        survivors: nodes - 1,
+        loss: blame(9, Cause::Lost(PeerFault::Closed)),
+        histories: Vec::new(),
+    };
+    let (now, own) = (1_000 * SECOND, survivor(&config, 0, None));
+    let coordinator = Coordinator::new(now, &config, own, id(9), Some(succession));
+    let (members, histories, farewells) = Default::default();
+    Job { coordinator, config, now, members, histories, farewells }
+}
+
+fn survivor(job: &RendezvousConfig, agent: u8, index: Option<u32>) -> Hello {
+    let config = RendezvousConfig { agent: config(agent.into(), 1).agent, ..job.clone() };
+    Hello {
+        past: Some(Past { founder: id(9), round: Round(0), index }),
+        ..Hello::new(&config, id(agent))
+    }
+}
+
+impl Job {
+    fn readmit(&mut self, agent: u8, index: Option<u32>) -> Option<CoordinatorMessage> {
+        let hello = survivor(&self.config, agent, index);
+        self.coordinator.admit(self.now, [192, 0, 2, agent].into(), hello).unwrap();
+        self.settle()
+    }
+}
+
+#[test]
+fn a_round_that_has_lost_every_member_to_a_reset_gets_the_time_to_fence_itself() {
+    let after = |fault| {
+        let mut job = taken_over(3, 1);
+        job.readmit(1, Some(0));
+        job.start();
+        job.lose_to(1, fault);
+        (job.say(0, Planned), job.wait(job.config.heartbeat_timeout), job.wait(30 * SECOND))
+    };
+    assert_eq!(after(PeerFault::Closed), (Some(Start), None, None));
+    assert_eq!(after(PeerFault::Reset), (None, None, Some(Start)));
+}
