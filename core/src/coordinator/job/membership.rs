@@ -85,6 +85,12 @@ impl Job {
     ) {
         let is_recovering = matches!(&self.stage, Stage::Forming(it) if it.survivors.is_some());
         let survivor = past.filter(|past| is_recovering && past.round >= outbox.round);
+        if let (Some(_), Stage::Forming(forming)) = (past, &mut self.stage) {
+            forming
+                .survivors
+                .iter_mut()
+                .for_each(|(awaited, _)| *awaited = awaited.saturating_sub(1));
+        }
         let member = Member { agent, source, framework_port };
         let node = self.roster.insert(id, member, survivor.is_none().then_some(now));
         (node.is_ready, node.index) = (past.is_some(), survivor.and_then(|past| past.index));
@@ -297,8 +303,8 @@ impl Job {
             return;
         };
         let staying = self.roster.staying_count();
-        if let Some((survivors, until)) = forming.survivors
-            && staying < survivors
+        if let Some((awaited, until)) = forming.survivors
+            && awaited > 0
             && now < until
         {
             return self.review_by(until);

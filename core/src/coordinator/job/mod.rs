@@ -35,7 +35,7 @@ struct Forming {
     /// What has left the job short of nodes.
     loss: Blame,
     since: Duration,
-    /// How many nodes an earlier coordinator had, and until when they are waited for.
+    /// How many of an earlier coordinator's nodes have yet to call, and until when they are waited for.
     survivors: Option<(u32, Duration)>,
     /// When the round is formed, although more nodes may be about to come.
     last_call_ends: Option<Duration>,

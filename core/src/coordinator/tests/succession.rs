@@ -56,3 +56,12 @@ fn a_round_that_has_lost_every_member_to_a_reset_gets_the_time_to_fence_itself()
     assert_eq!(after(PeerFault::Closed), (Some(Start), None, None));
     assert_eq!(after(PeerFault::Reset), (None, None, Some(Start)));
 }
+
+#[test]
+fn a_newcomer_does_not_take_the_rank_of_a_survivor_that_has_yet_to_call() {
+    let mut job = taken_over(3, 3);
+    job.admit(2);
+    job.admit(3);
+    job.readmit(1, Some(2));
+    assert_eq!(job.members(), [0, 2, 1]);
+}
