@@ -138,6 +138,11 @@ impl Coordinator {
         }
     }
 
+    /// How many nodes the job has with its spares, while it has a round.
+    pub(crate) fn node_count(&self) -> Option<u32> {
+        if let Stage::Running(job) = &self.stage { job.node_count() } else { None }
+    }
+
     pub(crate) fn is_gathering(&self) -> bool {
         matches!(self.stage, Stage::Gathering(_))
     }

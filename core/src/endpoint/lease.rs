@@ -177,6 +177,13 @@ impl Lease {
         }
     }
 
+    /// Has the holder's next renewal say how many nodes the job has now.
+    pub(super) fn note_nodes(&mut self, nodes: u32) {
+        if let Role::Holding(holding) = &mut self.role {
+            holding.record.round.iter_mut().for_each(|round| round.nodes = nodes);
+        }
+    }
+
     /// This node's part is over. If it holds the lease, it leaves that in `state`.
     pub(super) fn close(&mut self, now: Duration, state: LeaseState) {
         match &mut self.role {

@@ -220,6 +220,11 @@ impl Endpoint {
                 }
             }
         }
+        if let (Some(lease), Some(nodes)) =
+            (&mut self.lease, self.server.as_ref().and_then(Server::node_count))
+        {
+            lease.note_nodes(nodes);
+        }
         self.uplink.hello.past = self.client.past();
         if self.client.is_over() && self.ended.is_none() {
             self.finish(now);

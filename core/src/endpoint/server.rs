@@ -78,6 +78,10 @@ impl Server {
         self.coordinator.status()
     }
 
+    pub(super) fn node_count(&self) -> Option<u32> {
+        self.coordinator.node_count()
+    }
+
     pub(super) fn is_confirmed(&self) -> bool {
         self.is_confirmed
     }

@@ -46,7 +46,7 @@ pub enum LeaseState {
 pub struct RoundRecord {
     /// The round.
     pub number: Round,
-    /// How many nodes the job had, with the spares.
+    /// How many nodes the job had when this was written, with the spares.
     pub nodes: u32,
     /// How many of `--max-restarts` were used.
     pub restarts: u32,

@@ -303,8 +303,9 @@ impl Job {
             return;
         };
         let staying = self.roster.staying_count();
+        // The record may not have counted the latest spares.
         if let Some((awaited, until)) = forming.survivors
-            && awaited > 0
+            && (awaited > 0 || rules.size_for(staying).is_none())
             && now < until
         {
             return self.review_by(until);

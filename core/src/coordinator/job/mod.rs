@@ -119,6 +119,12 @@ impl Job {
         if let Stage::Ended(status) = self.stage { Some(status) } else { None }
     }
 
+    /// How many nodes a successor should expect, and this one. It is known only during a round.
+    pub(super) fn node_count(&self) -> Option<u32> {
+        let is_leaving = self.roster.departures.contains_key(&self.own_id);
+        self.phase().map(|_| self.roster.staying_count() + u32::from(is_leaving))
+    }
+
     pub(super) fn is_over(&self) -> bool {
         matches!(self.stage, Stage::Ended(_) | Stage::HandedOver)
     }

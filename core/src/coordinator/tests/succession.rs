@@ -65,3 +65,13 @@ fn a_newcomer_does_not_take_the_rank_of_a_survivor_that_has_yet_to_call() {
     job.readmit(1, Some(2));
     assert_eq!(job.members(), [0, 2, 1]);
 }
+
+#[test]
+fn a_successor_that_is_short_of_nodes_waits_for_spares_that_the_record_has_not_counted() {
+    let mut job = taken_over(2, 2);
+    assert_eq!((job.wait(SECOND), job.readmit(1, None)), (None, None));
+    assert_eq!(job.members(), [0, 1]);
+
+    let ending = taken_over(2, 2).wait(5 * SECOND);
+    assert!(matches!(ending, Some(CoordinatorMessage::Result(result)) if result.status == 125));
+}
