@@ -95,7 +95,7 @@ impl Job {
     /// Whether the nodes that stay are enough for a round, or may wait for more.
     pub(super) fn can_go_on(&self) -> bool {
         let staying = self.roster.staying_count();
-        let may_wait = staying > 0 && !self.replace_wait.is_zero();
+        let may_wait = staying > 0 && !self.replace_wait.is_zero() || self.is_recovering();
         self.elasticity.as_ref().is_some_and(|rules| may_wait || rules.size_for(staying).is_some())
     }
 

@@ -83,8 +83,7 @@ impl Job {
         Hello { id, past, agent, framework_port, .. }: Hello,
         outbox: &mut Outbox,
     ) {
-        let is_recovering = matches!(&self.stage, Stage::Forming(it) if it.survivors.is_some());
-        let survivor = past.filter(|past| is_recovering && past.round >= outbox.round);
+        let survivor = past.filter(|past| self.is_recovering() && past.round >= outbox.round);
         if let (Some(_), Stage::Forming(forming)) = (past, &mut self.stage) {
             forming
                 .survivors
@@ -107,6 +106,11 @@ impl Job {
             outbox.send(id, CoordinatorMessage::Spare);
         }
         self.review_by(now);
+    }
+
+    /// Whether the nodes of an earlier coordinator are still being waited for.
+    pub(super) fn is_recovering(&self) -> bool {
+        matches!(&self.stage, Stage::Forming(it) if it.survivors.is_some())
     }
 
     /// Whether a round could be formed at once without this node.

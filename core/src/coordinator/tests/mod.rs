@@ -158,6 +158,7 @@ impl Job {
                 Output::Send(ids, Envelope { message: Result(result), .. }) => {
                     self.farewells.insert(ids[0].0[0], *result);
                 }
+                Output::Record(round) => self.coordinator.handle_recorded(self.now, round.number),
                 Output::Broadcast(Envelope { message: Nodes(nodes), .. }) => self.histories = nodes,
                 Output::Broadcast(Envelope {
                     message: it @ (Start | Stop(_) | Result(_)), ..

@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
-use super::{Job, blame, id};
+use super::{Job, blame, id, just_now};
 use crate::coordinator::{Coordinator, Succession};
 use crate::protocol::AgentMessage::Planned;
 use crate::protocol::CoordinatorMessage::{self, Start};
 use crate::protocol::{Hello, Past, RendezvousConfig, RoundRecord};
 use crate::testing::config;
-use crate::types::{Cause, Elasticity, PeerFault, Round};
+use crate::types::{Cause, Elasticity, PeerFault, Round, Signal};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The record says that the job had `nodes` nodes. A round has `size`.
 fn taken_over(nodes: u32, size: u32) -> Job {
     let elasticity = Some(Elasticity { spare_nodes: 9 - size, ..Elasticity::fixed(9) });
-    let config = RendezvousConfig { elasticity, framework_port: Some(20_000), ..config(0, 9) };
+    let framework_port = Some(20_000);
+    let config = RendezvousConfig { elasticity, framework_port, has_store: true, ..config(0, 9) };
     let succession = Succession {
         round: RoundRecord { number: Round(0), nodes, restarts: 0, needs_holder: true },
         survivors: nodes - 1,
@@ -74,4 +75,11 @@ fn a_successor_that_is_short_of_nodes_waits_for_spares_that_the_record_has_not_c
 
     let ending = taken_over(2, 2).wait(5 * SECOND);
     assert!(matches!(ending, Some(CoordinatorMessage::Result(result)) if result.status == 125));
+}
+
+#[test]
+fn a_successor_that_is_stopped_before_the_survivors_call_hands_the_job_on() {
+    let mut job = taken_over(4, 2);
+    job.say(0, just_now(Cause::Stopped(Signal::TERM)));
+    assert_eq!((job.farewells[&0].status, job.coordinator.status()), (143, None));
 }
