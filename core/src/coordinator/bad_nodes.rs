@@ -60,7 +60,8 @@ impl BadNodes {
         if let Some((suspect, symptom)) = &mut self.trial
             && symptom.status == status
         {
-            return suspect.take().map(Finding::Cleared);
+            // The job takes a node that it has left out if it has no other, and that proves nothing.
+            return suspect.take_if(|suspect| node != Some(*suspect)).map(Finding::Cleared);
         }
         let (count, longest_round) = match self.streak.take() {
             Some((last, count, symptom)) if Some(last) == node => {

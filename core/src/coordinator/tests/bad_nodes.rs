@@ -85,3 +85,16 @@ fn a_second_bad_node_is_left_out_once_the_job_has_run_well_without_the_first() {
     play(&mut job, only(2));
     assert_eq!(left_out(&job), [("host-1", 3), ("host-2", 3)]);
 }
+
+#[test]
+fn a_node_that_is_left_out_is_not_cleared_by_failing_again_as_a_last_resort() {
+    let mut job = job();
+    let only_1 = |members: &[u8]| members.iter().copied().filter(|&it| it == 1).collect();
+    play(&mut job, only_1);
+    [3, 4, 2].into_iter().for_each(|agent| _ = job.lose(agent));
+    assert_eq!(job.members(), [0, 1]);
+    job.start();
+    job.say(1, just_now(failure(Exit::Code(1), "")));
+    job.conclude(&DONE);
+    assert_eq!(left_out(&job), [("host-1", 4)]);
+}
