@@ -1,2 +1,4 @@
+mod lease;
 mod races;
+mod session;
 mod uplink;
