@@ -13,7 +13,7 @@ use crate::trace::{Entry, NodeId};
 
 /// How long a job may go on after its last fault. That is time for every round that it is allowed,
 /// and for each limit to run out.
-const TIME_TO_END: Duration = seconds(600);
+const TIME_TO_END: Duration = seconds(1_000);
 /// More steps than this at one instant mean that a deadline does not move when it is served.
 const MAX_STEPS_AT_ONCE: usize = 1_000;
 /// How long after the workers muster gets its copy of a scheduler's signal.

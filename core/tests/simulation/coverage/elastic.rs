@@ -8,17 +8,8 @@ use super::{Situation, ends_with, succeeds};
 use crate::schedule::{Direction, Fault, Phase};
 use crate::trace::{Entry, Record};
 
-/// The ways in which the holder of a lease must be lost, each in all these phases.
-pub const COORDINATOR_FAULTS: [&str; 5] = ["partition", "freeze", "kill", "power loss", "signal"];
-pub const COORDINATOR_PHASES: [Phase; 7] = [
-    Phase::Joining,
-    Phase::SettingUp,
-    Phase::Planning,
-    Phase::Working,
-    Phase::Stopping,
-    Phase::Waiting,
-    Phase::Restarting,
-];
+/// The ways in which the holder of a lease must be lost, in every phase.
+pub const HOLDER_FAULTS: [&str; 5] = ["partition", "freeze", "kill", "power loss", "signal"];
 
 pub const SITUATIONS: &[Situation] = &[
     ("a spare takes a place", |job, it| {

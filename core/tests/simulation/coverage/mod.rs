@@ -86,7 +86,7 @@ impl Coverage {
     pub fn new() -> Self {
         let mut cases = Vec::from_iter(situations().map(|&(name, _)| Case::Situation(name)));
         for name in NODE_FAULTS {
-            for phase in Phase::UNFINISHED {
+            for phase in Phase::OF_EVERY_JOB.into_iter().chain([Phase::Sending]) {
                 cases.extend([true, false].map(|is_on_coordinator| Case::Fault {
                     name,
                     phase,
@@ -94,10 +94,8 @@ impl Coverage {
                 }));
             }
         }
-        for name in elastic::COORDINATOR_FAULTS {
-            cases.extend(
-                elastic::COORDINATOR_PHASES.map(|phase| Case::LossOfHolder { name, phase }),
-            );
+        for name in elastic::HOLDER_FAULTS {
+            cases.extend(Phase::OF_EVERY_JOB.map(|phase| Case::LossOfHolder { name, phase }));
         }
         Self(cases.into_iter().map(|case| (case, 0)).collect())
     }

@@ -37,7 +37,8 @@ pub fn two_halves_never_both_train(schedule: &Schedule, trace: &Trace) {
         if next.at == at || training.values().min() == training.values().max() {
             continue;
         }
-        let awake = training.iter().filter(|&(&node, _)| thaws_at(trace, node, at) < next.at);
+        let awake =
+            training.iter().filter(|&(&node, _)| wakes_at(schedule, trace, node, at) < next.at);
         let awake = Vec::from_iter(awake.map(|(_, &round)| round));
         let is_whole = |round: &&(RoundId, u32)| {
             awake.iter().filter(|it| it == round).count() == round.1 as usize
@@ -64,7 +65,7 @@ pub fn a_round_waits_for_the_workers_of_the_last(schedule: &Schedule, trace: &Tr
         let is_left_behind = has_found_successor.is_none_or(|found| at <= found + DEATH_TIME)
             && has_ended_openly(trace, earlier.term.holder, at);
         assert!(
-            at <= thaws_at(trace, node, at) + DEATH_TIME
+            at <= wakes_at(schedule, trace, node, at) + DEATH_TIME
                 || is_given_up_early
                 || is_left_behind
                 || !are_rivals(schedule, earlier, later),
@@ -125,11 +126,14 @@ fn are_rivals(schedule: &Schedule, one: RoundId, other: RoundId) -> bool {
     schedule.store.is_some() || one.term == other.term
 }
 
-/// When the last of the freezes ends that have struck `node` by `now`.
-fn thaws_at(trace: &Trace, node: NodeId, now: Duration) -> Duration {
+/// When a node that has been frozen by `now` can act again. If it cannot hear the coordinator then,
+/// it waits three beats, since the whole job may have been suspended.
+fn wakes_at(schedule: &Schedule, trace: &Trace, node: NodeId, now: Duration) -> Duration {
     let freezes = trace.faults().filter_map(|it| match it.fault {
         Fault::Freeze { length, .. } if it.node == node && it.at <= now => Some(it.at + length),
         _ => None,
     });
-    freezes.max().unwrap_or_default()
+    let may_be_cut_off = trace.faults().filter(|it| it.fault.breaks_link()).count() > 1;
+    let wait = if may_be_cut_off { schedule.heartbeat_timeout * 3 / 10 } else { Duration::ZERO };
+    freezes.max().map_or(Duration::ZERO, |thaw| thaw + wait)
 }

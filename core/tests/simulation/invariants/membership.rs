@@ -9,7 +9,7 @@ use muster_core::types::{Cause, Elasticity};
 use super::results::is_name_of;
 use crate::schedule::{Fault, Flaw, Schedule};
 use crate::store::{EARLIER_FOUNDER, EARLIER_ROUND};
-use crate::trace::{Entry, Outcome, Record, Trace};
+use crate::trace::{Entry, Injected, Outcome, Record, Trace};
 
 pub fn survivors_keep_their_ranks(trace: &Trace) {
     let mut places = BTreeMap::new();
@@ -59,7 +59,11 @@ pub fn a_bad_node_is_left_out_and_a_bad_script_tries_one_spare(
     rules: &Elasticity,
     trace: &Trace,
 ) {
-    if trace.faults().next().is_some() || schedule.has_tight_limit() {
+    let is_plain_loss = |it: Injected| {
+        matches!(it.fault, Fault::Crash { is_silent: true, replaced_after: None })
+            && !it.is_on_coordinator
+    };
+    if !trace.faults().all(is_plain_loss) || schedule.has_tight_limit() {
         return;
     }
     let Some((first_start, _, round)) = trace.starts().next() else { return };
@@ -73,11 +77,13 @@ pub fn a_bad_node_is_left_out_and_a_bad_script_tries_one_spare(
     let Some(Flaw::BadNode(host)) = schedule.flaw else { return };
     let bad = trace.nodes().find(|node| node.host == host).expect("every host has a node");
     assert!(left_out.iter().all(|name| is_name_of(name, bad)), "a sound node is left out");
+    let mut clearances = trace.events(|event| matches!(event, Event::NodeCleared { .. }));
+    assert!(clearances.next().is_none(), "a bad node is cleared");
     let is_ready =
         |entry: &Entry| matches!(entry, Entry::Sent(it) if it.message == AgentMessage::Ready);
     let others =
         Vec::from_iter(trace.find(is_ready).filter(|it| it.node != bad && it.at <= first_start));
-    if rules.size_for(others.len() as u32).is_some() {
+    if trace.faults().next().is_none() && rules.size_for(others.len() as u32).is_some() {
         for outcome in
             trace.outcomes().filter(|it| others.iter().any(|ready| ready.node == it.node))
         {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use muster_core::event::Event;
 use muster_core::types::{Blame, Cause, Elasticity};
 
+use super::results::is_name_of;
 use crate::random::{millis, seconds};
 use crate::schedule::{Fault, Phase, Reach, Schedule};
 use crate::store::CALL_TIMEOUT;
@@ -22,15 +23,7 @@ pub fn a_passing_fault_touches_no_worker(schedule: &Schedule, trace: &Trace) {
     if !is_harmless || !schedule.is_sound() || !faults.is_empty() && schedule.has_long_silence() {
         return;
     }
-    // A node whose admission is lost has yet to hear where to dial again, and if that admission has
-    // completed a job of fixed members, the first port has gone to the framework.
-    let lacks_admission = |node: NodeId| !node.is_node_0() && !trace.has_connected(node);
-    let has_reset = faults.iter().any(|it| matches!(it.fault, Fault::Cut { .. }));
-    if has_reset
-        && schedule.elasticity.is_none()
-        && trace.nodes().any(lacks_admission)
-        && trace.assignments().next().is_some()
-    {
+    if has_lost_admission(trace) {
         return;
     }
     for exit in &trace.0 {
@@ -66,6 +59,16 @@ pub fn a_passing_fault_touches_no_worker(schedule: &Schedule, trace: &Trace) {
             assert_eq!(result.blame, None, "{} should succeed", node.hostname());
         }
     }
+}
+
+/// A node whose first admission is lost on the way has no session to mend, though it is a member.
+fn has_lost_admission(trace: &Trace) -> bool {
+    trace.nodes().any(|node| {
+        let connected = trace.first(node, |entry| matches!(entry, Entry::Event(Event::Connected { .. })));
+        trace
+            .events(|event| matches!(event, Event::NodeLost { node: name, .. } if is_name_of(name, node)))
+            .any(|loss| connected.is_none_or(|at| at > loss.at))
+    })
 }
 
 fn is_passing(fault: Fault, schedule: &Schedule) -> bool {

@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use muster_core::protocol::LeaseState;
-use muster_core::types::{Elasticity, Round};
+use muster_core::types::{Elasticity, Exit, Round, Signal};
 
-use super::{Direction, Fault, HostId, Phase, PlannedFault, Schedule, Trigger};
+use super::{Direction, Fault, HostId, Phase, PlannedFault, Reach, Schedule, Trigger};
 use crate::partitions::HostSet;
 use crate::random::{Random, millis, seconds};
 
@@ -45,6 +45,11 @@ impl Schedule {
         if self.store.is_some() && random.one_in(3) {
             self.make_coordinator_a_spare(random);
         }
+        if random.one_in(4) {
+            // It outlasts every shorter wait, as the default does.
+            self.heartbeat_timeout = seconds(30);
+            self.join_timeout *= 3;
+        }
         // Workers have to outlast a timeout, or nothing would be left to fence.
         self.work_time = match random.one_in(3) {
             true => self.work_time,
@@ -75,6 +80,8 @@ impl Schedule {
     pub(super) fn plan_elastic_faults(&mut self, random: &mut Random) {
         match random.below(12) {
             0 => self.plan_flapping(random),
+            5..9 if self.store.is_some() => self.plan_loss_of_holder(random),
+            4 => self.plan_reset_before_partition(random),
             1..4 => {
                 let (target, fault) = (random.below(self.hosts.len()), self.job_fault(random));
                 let trigger = Trigger::Phase(target, Phase::Working, Round(0));
@@ -103,6 +110,44 @@ impl Schedule {
             let limit = random.pick(&[Duration::ZERO, seconds(3), 2 * self.heartbeat_timeout]);
             let (delay, fault) = (random.mostly_short(limit), self.elastic_fault(random));
             self.faults.push(PlannedFault { trigger, delay, target, fault });
+        }
+    }
+
+    /// Most phases are brief, and some come only after a failure.
+    fn plan_loss_of_holder(&mut self, random: &mut Random) {
+        let phase = random.pick(&Phase::OF_EVERY_JOB);
+        if phase >= Phase::Stopping {
+            self.policy.max_restarts = self.policy.max_restarts.max(1);
+            let fault = Fault::WorkerFails { exit: Exit::Code(1), lag: Duration::ZERO };
+            let trigger = Trigger::Coordinator(Phase::Working);
+            self.faults.push(PlannedFault { trigger, delay: Duration::ZERO, target: None, fault });
+        }
+        let length = random.up_to(3 * self.heartbeat_timeout);
+        let replaced_after = random.one_in(2).then(|| random.mostly_short(seconds(5)));
+        let fault = random.pick(&[
+            Fault::Partition(Direction::Both, length),
+            Fault::Freeze { length, replaced_after: None },
+            Fault::Crash { is_silent: false, replaced_after },
+            Fault::Crash { is_silent: true, replaced_after },
+            Fault::Signal(Signal::TERM, Reach::Muster),
+        ]);
+        let (trigger, delay) = (Trigger::Coordinator(phase), random.mostly_short(millis(100)));
+        self.faults.push(PlannedFault { trigger, delay, target: None, fault });
+    }
+
+    /// The coordinator sees its connections break, and the other ends see and hear nothing more.
+    fn plan_reset_before_partition(&mut self, random: &mut Random) {
+        let half = HostSet::of(random.below(self.hosts.len()));
+        let split = Fault::Split {
+            half,
+            keeps_store: random.one_in(2),
+            length: 2 * self.heartbeat_timeout,
+        };
+        let mut trigger = Trigger::Phase(0, Phase::Working, Round(0));
+        for fault in [Fault::Cut { is_seen_by_both: false }, split] {
+            let delay = random.mostly_short(seconds(1));
+            self.faults.push(PlannedFault { trigger, delay, target: None, fault });
+            trigger = Trigger::PreviousFault;
         }
     }
 

@@ -101,12 +101,12 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub const UNFINISHED: [Self; 8] = [
+    /// The phases that need no payload and no change of members.
+    pub const OF_EVERY_JOB: [Self; 7] = [
         Self::Joining,
         Self::SettingUp,
         Self::Planning,
         Self::Working,
-        Self::Sending,
         Self::Stopping,
         Self::Waiting,
         Self::Restarting,
@@ -194,7 +194,7 @@ impl Fault {
 
 impl Schedule {
     pub fn new(random: &mut Random) -> Self {
-        let is_elastic = !random.one_in(3);
+        let is_elastic = random.below(5) < 3;
         let size = random.pick(if is_elastic {
             &[1, 2, 2, 3, 3, 3, 4, 4, 5]
         } else {
@@ -309,8 +309,15 @@ impl Schedule {
             let fault =
                 if random.one_in(4) { self.job_fault(random) } else { self.node_fault(random) };
             // Some phases are over in a millisecond, and any delay would miss them.
-            let delay =
-                if random.one_in(3) { Duration::ZERO } else { random.mostly_short(seconds(3)) };
+            let is_sending = matches!(trigger, Trigger::Phase(_, Phase::Sending, _));
+            if is_sending {
+                self.payload_bytes.get_or_insert(2 * self.socket_buffer);
+            }
+            let delay = if is_sending || random.one_in(3) {
+                Duration::ZERO
+            } else {
+                random.mostly_short(seconds(3))
+            };
             self.faults.push(PlannedFault { trigger, delay, target: Some(target), fault });
         }
     }
