@@ -83,8 +83,13 @@ impl Job {
         Hello { id, past, agent, framework_port, .. }: Hello,
         outbox: &mut Outbox,
     ) {
-        let is_recovering = matches!(&self.stage, Stage::Forming(it) if it.survivors.is_some());
-        let survivor = past.filter(|past| is_recovering && past.round >= outbox.round);
+        let survivor = past.filter(|past| self.is_recovering() && past.round >= outbox.round);
+        if let (Some(_), Stage::Forming(forming)) = (past, &mut self.stage) {
+            forming
+                .survivors
+                .iter_mut()
+                .for_each(|(awaited, _)| *awaited = awaited.saturating_sub(1));
+        }
         let member = Member { agent, source, framework_port };
         let node = self.roster.insert(id, member, survivor.is_none().then_some(now));
         (node.is_ready, node.index) = (past.is_some(), survivor.and_then(|past| past.index));
@@ -101,6 +106,11 @@ impl Job {
             outbox.send(id, CoordinatorMessage::Spare);
         }
         self.review_by(now);
+    }
+
+    /// Whether the nodes of an earlier coordinator are still being waited for.
+    pub(super) fn is_recovering(&self) -> bool {
+        matches!(&self.stage, Stage::Forming(it) if it.survivors.is_some())
     }
 
     /// Whether a round could be formed at once without this node.
@@ -122,14 +132,13 @@ impl Job {
             return outbox.push(Output::Disconnect(id));
         };
         let (index, blame) = (self.index_of(id), self.blame(id, Cause::Lost(fault.clone())));
-        // The node began to count its own heartbeats at most two later than the coordinator did.
-        if let (PeerFault::Silent(timeout), Some(_), Some(_)) = (&fault, index, &self.elasticity) {
-            self.fenced_at = now + 2 * heartbeat_interval(*timeout) + FENCE_MARGIN;
-        }
         // If the node was only frozen, it learns on waking what the others were told.
         outbox.dismiss(id, CoordinatorMessage::Dropped(blame.clone()));
-        outbox.event(Event::NodeLost { node, fault });
+        outbox.event(Event::NodeLost { node, fault: fault.clone() });
         self.roster.remove(now, id, NodeState::Lost);
+        if index.is_some() && self.elasticity.is_some() {
+            self.fenced_at = self.fenced_at.max(self.fence_after(now, &fault).unwrap_or_default());
+        }
         self.review_by(now);
 
         let (is_elastic, hang_timeout) = (self.elasticity.is_some(), self.hang_timeout);
@@ -152,6 +161,25 @@ impl Job {
             self.stop_if_hung(now, outbox);
         }
         self.conclude_if_done(now, outbox);
+    }
+
+    /// Until when the next round must wait for the workers of a member that has just been lost.
+    fn fence_after(&self, now: Duration, fault: &PeerFault) -> Option<Duration> {
+        let Stage::Round(current) = &self.stage else { return None };
+        let is_gone = |&(id, _): &(AgentId, _)| self.index_of(id).is_none();
+        let timed_out_at = match fault {
+            PeerFault::Silent(_) => now,
+            PeerFault::Closed => return None,
+            // With no member left to stop, the round may be training on behind a partition.
+            _ if current.state.phase() != Phase::Planning
+                && current.members.iter().all(is_gone) =>
+            {
+                now.checked_add(self.heartbeat_timeout)?
+            }
+            _ => return None,
+        };
+        // The node began to count its own heartbeats at most two later than the coordinator did.
+        timed_out_at.checked_add(2 * heartbeat_interval(self.heartbeat_timeout) + FENCE_MARGIN)
     }
 
     pub(super) fn on_ready(&mut self, now: Duration, id: AgentId) {
@@ -279,8 +307,9 @@ impl Job {
             return;
         };
         let staying = self.roster.staying_count();
-        if let Some((survivors, until)) = forming.survivors
-            && staying < survivors
+        // The record may not have counted the latest spares.
+        if let Some((awaited, until)) = forming.survivors
+            && (awaited > 0 || rules.size_for(staying).is_none())
             && now < until
         {
             return self.review_by(until);

@@ -35,7 +35,7 @@ struct Forming {
     /// What has left the job short of nodes.
     loss: Blame,
     since: Duration,
-    /// How many nodes an earlier coordinator had, and until when they are waited for.
+    /// How many of an earlier coordinator's nodes have yet to call, and until when they are waited for.
     survivors: Option<(u32, Duration)>,
     /// When the round is formed, although more nodes may be about to come.
     last_call_ends: Option<Duration>,
@@ -75,6 +75,7 @@ pub(super) struct Job {
     elasticity: Option<Elasticity>,
     has_store: bool,
     replace_wait: Duration,
+    heartbeat_timeout: Duration,
     hang_timeout: Option<Duration>,
     roster: Roster,
     restarts: Restarts,
@@ -99,6 +100,7 @@ impl Job {
             elasticity: config.elasticity.clone(),
             has_store: config.has_store,
             replace_wait: config.replace_wait(),
+            heartbeat_timeout: config.heartbeat_timeout,
             hang_timeout: config.policy.hang_timeout,
             roster,
             restarts: Restarts::new(config.policy.clone(), restarts),
@@ -115,6 +117,12 @@ impl Job {
     /// The job's status, if it has ended.
     pub(super) fn status(&self) -> Option<u8> {
         if let Stage::Ended(status) = self.stage { Some(status) } else { None }
+    }
+
+    /// How many nodes a successor should expect, and this one. It is known only during a round.
+    pub(super) fn node_count(&self) -> Option<u32> {
+        let is_leaving = self.roster.departures.contains_key(&self.own_id);
+        self.phase().map(|_| self.roster.staying_count() + u32::from(is_leaving))
     }
 
     pub(super) fn is_over(&self) -> bool {
