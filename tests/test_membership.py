@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from conftest import REPOSITORY
@@ -90,6 +91,20 @@ def test_after_a_failure_a_silent_node_is_not_waited_for(network):
     network.reconnect(1)
     members[1].says("this node is a spare")
     assert "saved" not in finish(network, members)[1].stdout
+
+
+def test_a_node_that_is_killed_with_a_message_unread_is_not_waited_for(network):
+    script = "[ $MUSTER_RANK.$MUSTER_ATTEMPT = 0.0 ] && { ready; await cut; exit 1; }" + TRAIN
+    flags = "--nnodes 1:2 --heartbeat-timeout 1h"
+    first, second = [start(network, n, f"{flags} --verbose", script) for n in range(2)]
+    network.wait_for("ready.0", "at.0.1.of.2")
+    os.kill(second.supervisor, signal.SIGSTOP)
+    network.touch("cut")
+    first.says("worker 0 exited with status 1")
+    time.sleep(0.2)
+    second.crash()
+    assert hosts(network, 1, 1) == ["ash"]
+    assert "node 1 (birch) was lost: the connection to it was reset" in first.read("stderr")
 
 
 def test_a_node_that_comes_later_takes_the_place_of_a_lost_one(network):

@@ -418,7 +418,10 @@ impl Agent {
                 lifecycle::Output::Failing if self.state == State::Working => {
                     self.send(AgentMessage::Failing)
                 }
-                lifecycle::Output::Failing => {}
+                lifecycle::Output::PeerGone if self.state == State::Working => {
+                    self.send(AgentMessage::PeerGone)
+                }
+                lifecycle::Output::Failing | lifecycle::Output::PeerGone => {}
                 lifecycle::Output::Event(Event::Unkillable) => {
                     self.emit(Event::Unkillable);
                     self.leave(now, Cause::aborted("some processes outlasted SIGKILL"));

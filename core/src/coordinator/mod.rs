@@ -170,6 +170,11 @@ impl Coordinator {
         self.config.names.of_agent(agent, index.or(agent.index))
     }
 
+    /// Whether, besides that, the workers have failed, so that waiting for an agent gains nothing.
+    pub(crate) fn is_in_a_hurry(&self) -> bool {
+        matches!(&self.stage, Stage::Running(job) if job.is_probing() && job.can_do_without_one())
+    }
+
     /// The job's address is known to lead here.
     pub(crate) fn confirm(&mut self, now: Duration) {
         if let Stage::Gathering(rendezvous) = &mut self.stage {

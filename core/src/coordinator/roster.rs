@@ -1,6 +1,7 @@
 //! The nodes of a running job, and which of them make up the next round.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::protocol::Names;
@@ -255,8 +256,11 @@ impl Roster {
         }
     }
 
+    /// A scheduler knows a host by a name, and not by the address that the job may have for it.
     fn host_of(&self, node: &Node) -> Line {
-        self.names.of_agent(&node.member.agent, None).host.unwrap_or_default()
+        let is_name = |host: &Line| host.as_str().parse::<IpAddr>().is_err();
+        let listed = self.names.of_agent(&node.member.agent, None).host.filter(is_name);
+        listed.unwrap_or_else(|| node.member.agent.hostname.clone())
     }
 
     fn staying(&self) -> impl Iterator<Item = (AgentId, &Node)> {

@@ -337,6 +337,10 @@ impl Server {
 
     fn handle_timeout(&mut self, now: Duration, outputs: &mut Outputs) {
         self.pending.handle_timeout(now, outputs);
+        // A process that is killed with a message unread resets its connection.
+        if self.coordinator.is_in_a_hurry() {
+            self.sessions.shorten_graces(SHORT_CLOSE_GRACE);
+        }
         while let Some((id, fault, age)) = self.sessions.poll_expired(now) {
             self.coordinator.handle_loss(now, id, fault, age);
         }

@@ -120,6 +120,13 @@ impl Session {
         self.broken = Some(Break { fault, at: now, deadline: grace.map(|grace| now + grace) });
     }
 
+    /// Waits at most `grace` from the break, and gives the new deadline.
+    pub(super) fn shorten_grace(&mut self, grace: Duration) -> Option<Duration> {
+        let broken = self.broken.as_mut()?;
+        broken.deadline = broken.deadline.map(|deadline| deadline.min(broken.at + grace));
+        broken.deadline
+    }
+
     pub(super) fn send(&mut self, encoded: Bytes, outputs: &mut Outputs) {
         self.unacknowledged.push_back(encoded.clone());
         self.transmit(encoded, outputs);

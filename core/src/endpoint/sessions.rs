@@ -1,6 +1,7 @@
 //! The coordinator's end of every agent's session.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -71,6 +72,12 @@ impl Sessions {
         let deadline = session.broken().and_then(|broken| broken.deadline);
         self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
         self.agents.remove(&connection);
+    }
+
+    /// Gives every agent whose connection was closed or reset at most `grace` to call again.
+    pub(super) fn shorten_graces(&mut self, grace: Duration) {
+        let shorten = |(_, id)| Some((self.sessions.get_mut(&id)?.1.shorten_grace(grace)?, id));
+        self.deadlines = mem::take(&mut self.deadlines).into_iter().filter_map(shorten).collect();
     }
 
     pub(super) fn end(&mut self, id: AgentId, outputs: &mut Outputs) {

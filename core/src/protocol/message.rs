@@ -36,6 +36,8 @@ pub enum AgentMessage {
     Quiet(bool),
     /// One of its workers has failed. Which failed first is known only when all are gone.
     Failing,
+    /// One of its workers has failed, but only says that a peer has gone.
+    PeerGone,
     /// A reason to end the round. With one that no restart can cure, the agent leaves the job.
     Failure {
         /// What happened.

@@ -50,6 +50,8 @@ pub(super) enum Output {
     Event(Event),
     /// A worker has failed, and the other nodes should stop theirs.
     Failing,
+    /// A worker has failed, but the cause is probably elsewhere.
+    PeerGone,
 }
 
 pub(super) struct Lifecycle {
@@ -245,9 +247,12 @@ impl Lifecycle {
                 self.ending = Some(Ending::Failed);
                 // A secondary failure is not reported yet, since the other nodes would then stop
                 // the worker that is the real cause before it exits.
-                if !self.exits.has_only_secondary_failures() {
-                    self.outputs.push_back(Output::Failing);
-                }
+                let is_secondary = self.exits.has_only_secondary_failures();
+                self.outputs.push_back(if is_secondary {
+                    Output::PeerGone
+                } else {
+                    Output::Failing
+                });
                 self.enter(Phase::Settling, now);
             }
             Phase::Running if have_all_exited => self.enter(Phase::AwaitingOrphans, now),

@@ -243,7 +243,7 @@ impl Job {
 
     pub(super) fn begin_probing(&mut self, now: Duration) {
         let due = now + PROBE_DELAY;
-        if let Some(current) = self.current() {
+        if let Some(current) = self.current().filter(|current| current.probe.is_none()) {
             let onset = current.state.started();
             current.probe = Some(Probe { due, unanswered: BTreeSet::new(), asked: None, onset });
             self.review_by(due);

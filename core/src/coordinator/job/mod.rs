@@ -129,6 +129,11 @@ impl Job {
         matches!(self.stage, Stage::Ended(_) | Stage::HandedOver)
     }
 
+    /// Whether the round has failed, or has yet to start again, so that no workers are at stake.
+    pub(super) fn is_probing(&self) -> bool {
+        matches!(&self.stage, Stage::Round(current) if current.probe.is_some())
+    }
+
     pub(super) fn poll_timeout(&self) -> Option<Duration> {
         self.review_at.filter(|_| !self.is_over())
     }
@@ -198,6 +203,7 @@ impl Job {
                 state.note_quiet(index, is_quiet);
                 self.stop_if_hung(now, outbox);
             }
+            (Phase::Running, AgentMessage::PeerGone) => self.begin_probing(now),
             (_, AgentMessage::Failing) => self.stop(now, None, outbox),
             (_, AgentMessage::Failure { cause, age }) => {
                 self.fail(now, age, Some(index), self.blame(from, cause), outbox)
