@@ -50,7 +50,9 @@ semver_checks() {
     local prefix=$cache/cargo-semver-checks-$version
     if [[ ! -x $prefix/bin/cargo-semver-checks ]]; then
         echo "Installing cargo-semver-checks $version into $prefix" >&2
+        # Its manifest has even a debug build optimise every dependency.
         CARGO_PROFILE_DEV_DEBUG=0 cargo install --quiet --locked --debug --root "$prefix" \
+            --config 'profile.dev.package."*".opt-level=0' \
             --version "$version" cargo-semver-checks >&2 || return
     fi
     echo "$prefix/bin/cargo-semver-checks"
