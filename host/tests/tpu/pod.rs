@@ -50,6 +50,7 @@ fn each_xla_worker_gets_its_chip_whatever_it_inherited() {
     let left_by_a_worker =
         ["CLOUD_TPU_TASK_ID", "PJRT_LOCAL_PROCESS_RANK", "TPU_VISIBLE_CHIPS", "TPU_PROCESS_PORT"];
     commands[1].envs(left_by_a_worker.map(|name| (name, "1")));
+    commands[1].env("PJRT_LOCAL_PROCESS_COUNT", "4");
     let shared = "TPU 2,2,2 127.0.0.1:8476,127.0.0.1:8477,127.0.0.1:8478,127.0.0.1:8479,\
                   127.0.0.2:8476,127.0.0.2:8477,127.0.0.2:8478,127.0.0.2:8479 1";
     let expected = [

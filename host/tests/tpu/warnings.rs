@@ -57,6 +57,11 @@ fn an_inherited_choice_is_not_overridden_in_silence() {
     assert!(!warns(&host, "--set tpu.chip=2 a.py", "tpu.chip"));
     assert!(warns(&host, "a.py", "PJRT_DEVICE=CPU"));
     // A chip that another job's worker left is the only one that is replaced.
-    host["env"] = json!({"TPU_VISIBLE_CHIPS": "2", "PJRT_LOCAL_PROCESS_RANK": "2", "TPU_PROCESS_PORT": "8478"});
+    host["env"] = json!({
+        "TPU_VISIBLE_CHIPS": "2",
+        "PJRT_LOCAL_PROCESS_RANK": "2",
+        "PJRT_LOCAL_PROCESS_COUNT": "4",
+        "TPU_PROCESS_PORT": "8478",
+    });
     assert!(warns(&host, "-n 1 a.py", "TPU_VISIBLE_CHIPS"));
 }
