@@ -9,6 +9,7 @@ mod tests;
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::time::Instant;
 
 use muster_core::collective::{Effect, LocalCollective, Reach};
 use muster_core::types::{Exit, Round};
@@ -48,6 +49,11 @@ impl ControlSocket {
     /// Readable when [`Self::serve`] has work to do.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.socket.fd()
+    }
+
+    /// When [`Self::serve`] has work to do even if the descriptor is not readable.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.socket.deadline()
     }
 
     /// Takes in the workers' calls, and goes on writing answers.

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use mio::net::{UnixListener, UnixStream};
@@ -21,6 +21,7 @@ use rustix::process::geteuid;
 const LISTENER: Caller = Caller(0);
 const EVENTS_AT_ONCE: usize = 256;
 const LENGTH_BYTES: usize = 4;
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 pub(super) struct Socket {
     name: String,
@@ -29,6 +30,9 @@ pub(super) struct Socket {
     poll: Poll,
     connections: HashMap<Caller, Connection>,
     latest: Caller,
+    /// When to try again for a caller that could not be accepted, as for want of a descriptor. The
+    /// listener is edge-triggered, so it does not announce that caller twice.
+    retry_at: Option<Instant>,
 }
 
 struct Connection {
@@ -55,7 +59,8 @@ impl Socket {
         let mut listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         let poll = Poll::new()?;
         poll.registry().register(&mut listener, token_of(LISTENER), Interest::READABLE)?;
-        Ok(Self { name, listener, poll, connections: HashMap::new(), latest: LISTENER })
+        let connections = HashMap::new();
+        Ok(Self { name, listener, poll, connections, latest: LISTENER, retry_at: None })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -66,8 +71,15 @@ impl Socket {
         self.poll.registry().as_fd()
     }
 
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
     /// Does what can be done without waiting, and returns the calls that have arrived in full.
     pub(super) fn serve(&mut self) -> Vec<(Caller, Vec<u8>)> {
+        if self.retry_at.is_some() {
+            self.accept();
+        }
         let mut events = Events::with_capacity(EVENTS_AT_ONCE);
         // If this is interrupted, the descriptor stays readable.
         let _ = self.poll.poll(&mut events, Some(Duration::ZERO));
@@ -91,10 +103,17 @@ impl Socket {
         }
     }
 
-    /// A connection that cannot be watched is closed, which its caller reports. One that cannot be
-    /// accepted, for want of a descriptor, waits until the next comes.
+    /// A connection that cannot be watched is closed, which its caller reports.
     fn accept(&mut self) {
-        while let Ok((mut stream, _)) = self.listener.accept() {
+        loop {
+            let mut stream = match self.listener.accept() {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    let has_backlog = error.kind() != ErrorKind::WouldBlock;
+                    self.retry_at = has_backlog.then(|| Instant::now() + ACCEPT_RETRY);
+                    return;
+                }
+            };
             let caller = Caller(self.latest.0 + 1);
             if socket_peercred(&stream).is_ok_and(|peer| peer.uid == geteuid())
                 && self

@@ -77,10 +77,12 @@ impl Supervisor {
         self.tell(Input::OutputBlocked(is_blocked));
 
         let Node { agent, link, workers, control, .. } = &mut self.node;
+        let control_deadline = control.as_ref().and_then(ControlSocket::deadline);
         let deadlines = [
             deadline,
             agent.poll_timeout().and_then(|time| self.started.0.checked_add(time)),
             workers.as_ref().and_then(|workers| workers.deadline(Instant::now())),
+            control_deadline,
             self.router.deadline(),
         ];
         let mut sources = wait::Sources::default();
@@ -101,7 +103,7 @@ impl Supervisor {
         if ready.contains(&Source::Output) {
             self.router.on_wake();
         }
-        if ready.contains(&Source::Control) {
+        if ready.contains(&Source::Control) || control_deadline.is_some_and(|at| at <= now) {
             control.iter_mut().for_each(ControlSocket::serve);
         }
         if ready.contains(&Source::Signals) {

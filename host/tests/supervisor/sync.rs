@@ -2,6 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use super::new_rig;
 use crate::rig::{MUSTER, Rig};
@@ -60,6 +65,26 @@ fn a_restart_forgets_the_exchange_that_was_under_way() {
         ready; values=$(./muster sync gather attempt $MUSTER_ATTEMPT) && echo $values";
     assert_eq!(rig.run("-n 2 --max-restarts 1", script), 0);
     assert_eq!(rig.sorted_lines("stdout"), ["[0] 1 1", "[1] 1 1"]);
+}
+
+#[test]
+fn a_call_that_came_while_no_descriptor_was_free_is_answered_later() {
+    let rig = rig_with_muster();
+    let job = rig.start("-n 2", "ready; await go; : > calling; ./muster sync barrier a");
+    rig.wait_until_ready(2);
+    let supervisor = job.supervisor();
+    // These descriptors last the whole job, unlike some of those that start a worker. A still
+    // lower limit could make the supervisor's `poll` fail.
+    let lasting = 8;
+    assert!((0..lasting).all(|fd| Path::new(&format!("/proc/{supervisor}/fd/{fd}")).is_symlink()));
+    let none_free = Rlimit { current: Some(lasting), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(Some(supervisor), Resource::Nofile, none_free).unwrap();
+    rig.touch("go");
+    rig.wait_until("the call", || rig.has("calling"));
+    // Nothing shows that muster has tried to accept the call.
+    thread::sleep(Duration::from_millis(500));
+    prlimit(Some(supervisor), Resource::Nofile, usual).unwrap();
+    assert_eq!(job.finish(), 0);
 }
 
 #[test]
