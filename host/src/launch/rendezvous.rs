@@ -78,14 +78,12 @@ impl Run<'_> {
 /// was refused may be the very option that says so, so the options are tried in looser forms too.
 pub(super) fn find_others(choices: &Choices) -> Option<RendezvousConfig> {
     let node = Rc::new(Live::new(choices.devices.assumed()));
-    let locate = |choices: Choices| {
-        let catalog = choices.catalog_without_warnings().ok()?;
-        Planner { catalog, node: node.clone(), choices, command: None, needs_command: false }
-            .locate_others()
-    };
+    let locate = |choices: Choices| bare_planner(node.clone(), choices)?.locate_others();
     let as_given = choices.without_plugin_options();
     // Any rank shows where the job meets. This node then goes there without one.
-    let mut any_rank = as_given.iter().filter_map(|choices| locate(choices.with_node_rank(1)?));
+    let mut any_rank = as_given.iter().filter_map(|choices| {
+        locate(choices.with_node_rank(1)?).or_else(|| locate_despite_rank_variable(&node, choices))
+    });
     match as_given
         .iter()
         .cloned()
@@ -95,6 +93,23 @@ pub(super) fn find_others(choices: &Choices) -> Option<RendezvousConfig> {
         Others::At(config) => Some(*config),
         Others::None => None,
     }
+}
+
+/// Where the others are, if what the platform refuses is the variable that gives this node's rank.
+fn locate_despite_rank_variable(node: &Rc<Live>, choices: &Choices) -> Option<Others> {
+    let name = bare_planner(node.clone(), choices.clone())?.search().outcome.err()?.location;
+    let locate_as = |rank: u32| {
+        let node = Live::new(choices.devices.assumed()).with_variable(&name, rank.to_string());
+        let others = bare_planner(node.into(), choices.clone())?.locate_others()?;
+        matches!(&others, Others::At(config) if config.agent.index == Some(rank)).then_some(others)
+    };
+    // If the rank does not follow the value, this is another variable, such as the port.
+    locate_as(0).and_then(|_| locate_as(1))
+}
+
+fn bare_planner(node: Rc<Live>, choices: Choices) -> Option<Planner> {
+    let catalog = choices.catalog_without_warnings().ok()?;
+    Some(Planner { catalog, node, choices, command: None, needs_command: false })
 }
 
 /// Tells the nodes that are waiting, or soon will be, why this one is not coming.

@@ -37,6 +37,12 @@ impl Live {
     pub fn with_unfit_devices(reason: String) -> Self {
         Self { devices: Err(reason).into(), ..Self::new(None) }
     }
+
+    /// This node as it would be if the variable had another value.
+    pub fn with_variable(mut self, name: &str, value: String) -> Self {
+        self.variables.insert(name.into(), value);
+        self
+    }
 }
 
 impl Surroundings for Live {
