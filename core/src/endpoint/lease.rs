@@ -159,6 +159,12 @@ impl Lease {
         Some(&self.observation.as_ref()?.stored.as_ref()?.record)
     }
 
+    /// Whether the store answers, and shows that the holder has missed its renewals.
+    pub(super) fn is_lapsing(&self, now: Duration) -> bool {
+        let overdue = 2 * heartbeat_interval(self.own.duration);
+        self.error.is_none() && self.observation.as_ref().is_some_and(|it| now > it.since + overdue)
+    }
+
     /// Whether the store has yet to hear that this node has left the lease.
     pub(super) fn is_closing(&self) -> bool {
         matches!(&self.role, Role::Holding(it) if it.record.state != LeaseState::Held)

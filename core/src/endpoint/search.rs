@@ -230,7 +230,10 @@ impl Endpoint {
     fn check_rejoin_timeout(&mut self, now: Duration, blame: Blame, deadline: Duration) {
         let is_job_gone =
             self.lease.is_none() && self.uplink.dial_fault() == Some(&PeerFault::NotListening);
-        if now >= deadline || is_job_gone {
+        // A takeover that is under way gets its time. A write that was held up may have delayed it.
+        let lapsing = self.lease.as_ref().filter(|lease| lease.is_lapsing(now));
+        let extension = lapsing.map_or(Duration::ZERO, |it| it.duration() * LEASES_TO_TAKE_OVER);
+        if now >= deadline.saturating_add(extension) || is_job_gone {
             self.client.give_up(blame.node, blame.cause, &mut self.outputs);
         } else if let Some(absence) = self.absence() {
             self.client.report_absence(now, absence, &mut self.outputs);

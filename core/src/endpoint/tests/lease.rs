@@ -167,6 +167,17 @@ fn a_lease_that_is_renewed_is_never_taken() {
 }
 
 #[test]
+fn a_lease_is_seen_to_lapse_once_renewals_are_missed_and_only_while_the_store_answers() {
+    let mut node = Node::new(Some(held()), MEMBER);
+    let lapses = [(15, Store::Up), (15, Store::Up), (1, Store::Down)].map(|(seconds, store)| {
+        node.store = store;
+        node.time_of(seconds * SECOND, leads);
+        node.lease.is_lapsing(node.now)
+    });
+    assert_eq!(lapses, [false, true, false]);
+}
+
+#[test]
 fn a_takeover_waits_until_the_last_round_must_be_over_and_members_go_first() {
     let wait = |needs_holder, past, has_ended: bool| {
         let round = Some(RoundRecord { needs_holder, ..ROUND });
