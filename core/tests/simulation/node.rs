@@ -123,7 +123,8 @@ impl Node {
     pub fn turn(&mut self, env: &mut Environment) {
         let has_settled = (0..MAX_PASSES).any(|_| !self.dispatch(env));
         assert!(has_settled, "the agent of {} spins", self.id.hostname());
-        if let Some(result) = self.agent.result().filter(|_| self.phase != Phase::Finished).cloned()
+        if let Some(result) =
+            self.agent.result().filter(|_| self.phase != Phase::Finished).cloned().map(Box::new)
         {
             let has_processes = self.workers.take().is_some_and(|workers| workers.has_processes());
             env.record(
@@ -274,7 +275,7 @@ impl Node {
         let (round, Assignment { own, .. }) = self.place.clone().expect("workers need ranks");
         env.record(self.id, Entry::WorkersStarted(round));
         let workers = self.workers.insert(Workers::start(self.id, Some(round), own.ranks, env));
-        let flaws = [Flaw::BadNode(self.id.host), Flaw::BadRank(own.index), Flaw::BadScript];
+        let flaws = [Flaw::Node(self.id.host), Flaw::Rank(own.index), Flaw::Script];
         if env.schedule.flaw.is_some_and(|flaw| flaws.contains(&flaw)) {
             workers.fail_one(Exit::Code(1), env.random.up_to(millis(250)), env);
         }

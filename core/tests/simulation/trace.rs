@@ -88,7 +88,7 @@ pub enum Entry {
         round: Round,
         /// The latest coordinator to have given it a place, or to have made it a spare.
         term: Option<Term>,
-        result: RoundResult,
+        result: Box<RoundResult>,
         has_processes: bool,
     },
     /// muster has exited by itself.

@@ -74,7 +74,7 @@ pub fn a_bad_node_is_left_out_and_a_bad_script_tries_one_spare(
         _ => None,
     }));
     assert!(left_out.len() <= usize::from(schedule.flaw.is_some()), "{left_out:?} are left out");
-    let Some(Flaw::BadNode(host)) = schedule.flaw else { return };
+    let Some(Flaw::Node(host)) = schedule.flaw else { return };
     let bad = trace.nodes().find(|node| node.host == host).expect("every host has a node");
     assert!(left_out.iter().all(|name| is_name_of(name, bad)), "a sound node is left out");
     let mut clearances = trace.events(|event| matches!(event, Event::NodeCleared { .. }));

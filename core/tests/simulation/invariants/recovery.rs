@@ -6,6 +6,7 @@ use muster_core::event::Event;
 use muster_core::types::{Blame, Cause, Elasticity};
 
 use super::results::is_name_of;
+use crate::partitions::HostSet;
 use crate::random::{millis, seconds};
 use crate::schedule::{Fault, Phase, Reach, Schedule};
 use crate::store::CALL_TIMEOUT;
@@ -17,7 +18,7 @@ use crate::workers::ExitReason;
 pub fn a_passing_fault_touches_no_worker(schedule: &Schedule, trace: &Trace) {
     let faults = Vec::from_iter(trace.faults());
     let is_harmless = match faults[..] {
-        [fault] => is_passing(fault.fault, schedule) || is_loss_of_spare(fault, trace),
+        [fault] => is_passing(fault.fault, schedule) || is_loss_of_spare(fault, schedule, trace),
         _ => faults.iter().all(|it| it.fault == Fault::Cut { is_seen_by_both: true }),
     };
     if !is_harmless || !schedule.is_sound() || !faults.is_empty() && schedule.has_long_silence() {
@@ -88,23 +89,42 @@ fn is_passing(fault: Fault, schedule: &Schedule) -> bool {
     length.saturating_add(2 * beat + recovery) < schedule.heartbeat_timeout
 }
 
-fn is_loss_of_spare(injected: Injected, trace: &Trace) -> bool {
-    let Injected { at, node, fault, phase, is_on_coordinator } = injected;
+fn is_loss_of_spare(injected: Injected, schedule: &Schedule, trace: &Trace) -> bool {
+    let Injected { at, node, phase, is_on_coordinator, .. } = injected;
     let is_needed_later = trace
         .find(|entry| matches!(entry, Entry::Assigned(..)))
         .any(|it| it.node == node && it.at > at);
-    phase == Phase::Spare && !is_on_coordinator && strikes_one_node(fault) && !is_needed_later
+    phase == Phase::Spare
+        && !is_on_coordinator
+        && victims(injected, schedule, trace) == Some(HostSet::of(node.host))
+        && !is_needed_later
 }
 
-fn strikes_one_node(fault: Fault) -> bool {
-    !matches!(
-        fault,
+/// The hosts that a fault may take out of the job, or `None` if it may end the job for all.
+fn victims(injected: Injected, schedule: &Schedule, trace: &Trace) -> Option<HostSet> {
+    let own = HostSet::of(injected.node.host);
+    match injected.fault {
+        Fault::Split { half, keeps_store: false, .. } if schedule.store.is_some() => {
+            Some(half | own)
+        }
+        // The coordinator's half goes on, and only further faults can change which that is.
+        Fault::Split { half, .. } if trace.faults().count() == 1 => {
+            let earlier = trace.find(|entry| matches!(entry, Entry::Event(Event::Elected { .. })));
+            let holder =
+                earlier.filter(|it| it.at <= injected.at).last().map_or(0, |it| it.node.host);
+            Some(if (half | own).contains(holder) { !(half | own) } else { half | own })
+        }
+        // The job stops when the lease runs out, and its nodes wait for the store to come back.
+        Fault::StoreOutage { is_everywhere: true, length, .. } => {
+            (length < 2 * schedule.heartbeat_timeout && trace.faults().count() == 1)
+                .then_some(HostSet::NONE)
+        }
         Fault::Split { .. }
-            | Fault::StoreOutage { is_everywhere: true, .. }
-            | Fault::Signal(_, Reach::Job)
-            | Fault::WorkerFails { .. }
-            | Fault::Hang { .. }
-    )
+        | Fault::Signal(_, Reach::Job)
+        | Fault::WorkerFails { .. }
+        | Fault::Hang { .. } => None,
+        _ => Some(own),
+    }
 }
 
 /// Whatever befalls the other nodes, those that had joined and that no fault strikes finish the
@@ -114,15 +134,14 @@ pub fn a_job_with_enough_sound_nodes_succeeds(
     rules: &Elasticity,
     trace: &Trace,
 ) {
-    if !schedule.is_sound() || !trace.faults().all(|it| strikes_one_node(it.fault)) {
-        return;
-    }
+    let struck =
+        trace.faults().try_fold(HostSet::NONE, |all, it| Some(all | victims(it, schedule, trace)?));
+    let Some(struck) = struck.filter(|_| schedule.is_sound()) else { return };
     let Some((.., first)) = trace.starts().next() else { return };
     let first_fault = trace.faults().next().map_or(Duration::MAX, |it| it.at);
     let is_sound = |node: &NodeId| {
         let joins = |entry: &Entry| matches!(*entry, Entry::Assigned(term, _) | Entry::Spare(term) if term.founder == first.term.founder);
-        trace.first(*node, joins).is_some_and(|at| at < first_fault)
-            && trace.faults().all(|it| it.node.host != node.host)
+        trace.first(*node, joins).is_some_and(|at| at < first_fault) && !struck.contains(node.host)
     };
     let sound = Vec::from_iter(trace.nodes().filter(is_sound));
     let has_coordinator = schedule.store.is_some() || sound.iter().any(|node| node.is_node_0());

@@ -20,14 +20,14 @@ pub struct StorePlan {
     pub earlier_record: Option<(LeaseState, Duration)>,
 }
 
-/// Something that makes workers fail in every round.
+/// What is to blame for workers that fail in every round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    BadNode(HostId),
+    Node(HostId),
     /// The script fails on the node that has this rank.
-    BadRank(u32),
+    Rank(u32),
     /// It fails everywhere.
-    BadScript,
+    Script,
 }
 
 impl Schedule {
@@ -59,9 +59,8 @@ impl Schedule {
         self.payload_bytes.take_if(|_| random.one_in(2));
         if random.one_in(8) {
             let (host, rank) = (random.below(self.hosts.len()), random.below(2) as u32);
-            let bad_node = Flaw::BadNode(host);
-            self.flaw =
-                Some(random.pick(&[bad_node, bad_node, Flaw::BadRank(rank), Flaw::BadScript]));
+            let bad_node = Flaw::Node(host);
+            self.flaw = Some(random.pick(&[bad_node, bad_node, Flaw::Rank(rank), Flaw::Script]));
             self.policy.max_restarts = random.pick(&[2, 3, 8]);
         }
     }
@@ -99,12 +98,12 @@ impl Schedule {
             let phase = random.pick(phases);
             let phase =
                 random.pick(&[phase, phase, phase, Phase::Working, Phase::Working, Phase::Spare]);
-            let (trigger, target) = match random.below(7) {
+            let (trigger, target) = match random.below(8) {
                 0..3 if !self.faults.is_empty() => {
                     let same = self.faults[self.faults.len() - 1].target;
                     (Trigger::PreviousFault, random.pick(&[None, Some(host), same, same]))
                 }
-                2..5 if self.store.is_some() => (Trigger::Coordinator(phase), None),
+                3..6 if self.store.is_some() => (Trigger::Coordinator(phase), None),
                 _ => (Trigger::Phase(host, phase, Round(0)), Some(host)),
             };
             let limit = random.pick(&[Duration::ZERO, seconds(3), 2 * self.heartbeat_timeout]);
