@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use muster_core::event::Event;
-use muster_core::types::{Blame, Cause, Elasticity};
+use muster_core::protocol::{LeaseState, Record};
+use muster_core::types::{Blame, Cause, Elasticity, PeerFault};
 
 use super::results::is_name_of;
 use crate::partitions::HostSet;
@@ -141,13 +142,39 @@ pub fn a_job_with_enough_sound_nodes_succeeds(
     let first_fault = trace.faults().next().map_or(Duration::MAX, |it| it.at);
     let is_sound = |node: &NodeId| {
         let joins = |entry: &Entry| matches!(*entry, Entry::Assigned(term, _) | Entry::Spare(term) if term.founder == first.term.founder);
-        trace.first(*node, joins).is_some_and(|at| at < first_fault) && !struck.contains(node.host)
+        trace.first(*node, joins).is_some_and(|at| at < first_fault)
+            && !struck.contains(node.host)
+            && !is_dropped_after_reset(trace, *node)
     };
     let sound = Vec::from_iter(trace.nodes().filter(is_sound));
     let has_coordinator = schedule.store.is_some() || sound.iter().any(|node| node.is_node_0());
     if has_coordinator && rules.size_for(sound.len() as u32).is_some() {
         for Outcome { node, result, .. } in trace.outcomes().filter(|it| sound.contains(&it.node)) {
-            assert_eq!(result.blame, None, "{} should succeed", node.hostname());
+            let has_missed_success =
+                trace.has_rejoined(node) && is_success_overwritten(trace, first.term.founder);
+            assert!(
+                result.blame.is_none() || has_missed_success,
+                "{} should succeed",
+                node.hostname()
+            );
         }
     }
+}
+
+/// A reset at the coordinator strikes its peers too, and a round that has failed does not wait for them.
+fn is_dropped_after_reset(trace: &Trace, node: NodeId) -> bool {
+    let drops = |event: &Event| matches!(event, Event::NodeLost { node: name, fault: PeerFault::Reset } if is_name_of(name, node));
+    trace.events(drops).next().is_some()
+}
+
+/// Whether the job succeeded, and a node that came afterwards began a new job in its record.
+fn is_success_overwritten(trace: &Trace, founder: usize) -> bool {
+    let records = trace
+        .0
+        .iter()
+        .filter_map(|it| if let Entry::Stored(record) = &it.entry { Some(record) } else { None });
+    let is_success = |it: &Record| {
+        usize::from(it.term.founder.0[0]) == founder && it.state == LeaseState::Ended(0)
+    };
+    records.skip_while(|record| !is_success(record)).count() > 1
 }
