@@ -22,7 +22,8 @@ const DEFAULT_PREFIX: &str = "/muster";
 const CURES: TlsCures = TlsCures {
     untrusted: "name etcd's authority with --rdzv-conf ca_cert=FILE, and etcd by a name or address \
                 that its certificate lists",
-    rejected: "give --rdzv-conf cert=FILE,key=FILE, signed by an authority in etcd's --trusted-ca-file",
+    rejected: "give --rdzv-conf ssl_cert=FILE,ssl_cert_key=FILE, signed by an authority in \
+               etcd's --trusted-ca-file",
     plain: "give --rdzv-conf protocol=http and no certificates, or start etcd with TLS",
 };
 
@@ -81,7 +82,7 @@ impl Etcd {
             let cause = "certificates are given for etcd, but its protocol is http";
             return Err(refused(cause, "add --rdzv-conf protocol=https"));
         }
-        let cure = "check ca_cert, cert and key in --rdzv-conf: each names a file in PEM";
+        let cure = "check that ca_cert, ssl_cert and ssl_cert_key in --rdzv-conf name files in PEM";
         let tls = is_tls.then(|| files.load(cure)).transpose()?;
         let members = endpoints.iter().map(|it| Server::new("etcd", it, tls.clone(), CURES));
         Ok(Self { members: members.collect(), key, timeout })
