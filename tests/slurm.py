@@ -83,13 +83,15 @@ class Cluster:
 
 
 @pytest.fixture(name="slurm")
-def cluster(muster):
+def cluster(muster, request):
+    """An indirect parameter gives it further lines for slurm.conf."""
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
     if os.geteuid() != 0 or not all(shutil.which(tool, path=path) for tool in TOOLS):
         pytest.skip("needs root and the packages in tests/requirements/debian.txt")
     # The state includes sockets, for whose names pytest's directories are too long.
     with tempfile.TemporaryDirectory(prefix="muster-slurm-", dir="/tmp") as state:
         slurm = Cluster(state, muster)
+        slurm.env["SETTINGS"] = getattr(request, "param", "")
         try:
             slurm.control("up").exited(0)
             yield slurm

@@ -132,7 +132,9 @@ class Etcd(Daemon):
             self.command += [f"--trusted-ca-file={authority.cert}"]
             cert, key = authority.issue("client")
             self.client += [f"--cacert={authority.cert}", f"--cert={cert}", f"--key={key}"]
-            self.conf = {"protocol": "https", "ca_cert": authority.cert, "cert": cert, "key": key}
+            self.conf = dict(
+                protocol="https", ca_cert=authority.cert, ssl_cert=cert, ssl_cert_key=key
+            )
 
     def is_ready(self):
         return self.etcdctl("--command-timeout=300ms", "endpoint", "health").status == 0

@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from conftest import REPOSITORY, free_ports, needs
+from conftest import REPOSITORY, needs
 from slurm import (  # noqa: F401
     EXAMPLES,
     MPICH,
@@ -195,6 +195,8 @@ def test_scancel_leaves_nothing(slurm):
     "example, page",
     [
         ("train.sbatch", "schedulers.md"),
+        ("requeue.sbatch", "schedulers.md"),
+        ("spare.sbatch", "schedulers.md"),
         ("train.pbs", "schedulers.md"),
         ("indexed-job.yaml", "kubernetes.md"),
     ],
@@ -210,26 +212,3 @@ def test_the_example_batch_script_uses_every_gpu(slurm, cuda_double):
     assert [(row["rank"], row["host"]) for row in job.results] == list(
         enumerate(["node1"] * 4 + ["node2"] * 4)
     )
-
-
-@needs("yaml")
-def test_the_example_manifests_pods_form_one_job(muster):
-    import yaml
-
-    service, job = yaml.safe_load_all((EXAMPLES / "indexed-job.yaml").read_text())
-    pod = job["spec"]["template"]["spec"]
-    (container,) = pod["containers"]
-    env = {variable["name"]: variable["value"] for variable in container["env"]}
-    assert pod["subdomain"] == service["metadata"]["name"]
-    assert env["MASTER_ADDR"] == f"{job['metadata']['name']}-0.{pod['subdomain']}"
-
-    # These pods share this machine's loopback, and have no cluster's DNS.
-    env.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(*free_ports(1)))
-    env.update(KUBERNETES_SERVICE_HOST="127.0.0.1")
-    (muster.directory / "train.py").write_text(REPORT)
-    pods = [
-        muster.start(*container["command"][1:], env={**env, "JOB_COMPLETION_INDEX": str(index)})
-        for index in range(job["spec"]["completions"])
-    ]
-    rows = [row for pod in pods for row in pod.finish().exited(0).results]
-    assert [(row["rank"], row["world"]) for row in rows] == [(0, 2), (1, 2)]

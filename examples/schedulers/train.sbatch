@@ -4,4 +4,4 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --exclusive
 
-srun muster run --stopped-status 75 train.py
+srun --wait=60 muster run --stopped-status 75 train.py
