@@ -272,7 +272,10 @@ impl Lease {
             Ok(answer) => answer,
             Err(error) => return self.on_error(now, &error, past),
         };
-        let had_error = self.error.take().is_some();
+        // For the holder an outage lasts until a write succeeds, which may take a conflict and a read.
+        let is_back =
+            !matches!(self.role, Role::Holding(_)) || matches!(answer, StoreAnswer::Written(_));
+        let had_error = self.error.take_if(|_| is_back).is_some();
         match (&mut self.role, answer) {
             (Role::Following, StoreAnswer::Found(stored)) => {
                 self.observe(now, stored);
