@@ -180,6 +180,19 @@ def test_a_new_job_with_an_old_id_starts_at_attempt_0(job, fate):
 
 
 @stores("etcd")
+def test_a_node_that_was_out_does_not_take_a_stopped_job_for_a_finished_one(job):
+    names = set(job.train(2, "--heartbeat-timeout 4", least=1))
+    coordinator = job.coordinator
+    (outsider,) = [job.nodes[name] for name in names - {coordinator.name}]
+    outsider.cut_off()
+    job.ranks(1, [coordinator.name])
+    coordinator.terminate()
+    coordinator.ends(0)
+    outsider.reconnect()
+    outsider.ends(143, "while this node was out of it")
+
+
+@stores("etcd")
 def test_the_next_endpoint_is_asked_when_one_is_down(job):
     job.server.endpoint = f"{SWITCH_ADDRESS}:1,{job.server.endpoint}"
     job.finish(job.train(2))

@@ -69,7 +69,11 @@ impl Job {
 
     pub(super) fn end(&mut self, result: RoundResult, outbox: &mut Outbox) {
         self.tell_histories(outbox);
-        self.stage = Stage::Ended(result.status);
+        // A node that was out of the job learns only this number, and takes 0 for finished work.
+        self.stage = Stage::Ended(match (result.status, result.cause()) {
+            (0, Some(cause)) => cause.status(),
+            (status, _) => status,
+        });
         outbox.push(Output::StopAdmitting);
         outbox.broadcast(CoordinatorMessage::Result(result.into()));
     }

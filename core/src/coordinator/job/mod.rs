@@ -25,7 +25,7 @@ enum Stage {
     /// There are not yet enough nodes for the next round.
     Forming(Box<Forming>),
     Round(Box<CurrentRound>),
-    /// The last result is out, with this status.
+    /// The last result is out. The status is for the store, and is 0 only if the job has finished.
     Ended(u8),
     /// This node has left, and another will coordinate the rest of the job.
     HandedOver,
