@@ -97,8 +97,10 @@ def launch_lines():
     for block in blocks("sh", "bash"):
         for line in block.text.replace("\\\n", "").splitlines():
             match = re.search(r"muster run ([^'\n]*)", line)
-            # tests/test_tutorial.py has the plugins that those lines load.
-            if match and "--plugin" not in line:
+            # tests/test_tutorial.py has the plugins that those lines load, and
+            # tests/test_slurm_recipes.py the nodes that this one leaves to Slurm.
+            needs_slurm = "--spare-nodes" in line and "--nnodes" not in line
+            if match and "--plugin" not in line and not needs_slurm:
                 yield pytest.param(shlex.split(match[1], comments=True), id=block.name)
 
 
