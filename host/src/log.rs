@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use muster_engine::observe::NEWS;
+use muster_engine::observe::JOB_TARGET;
 use muster_engine::output::LogWriter;
 use serde_json::Value;
 use tracing::field::Field;
@@ -143,7 +143,7 @@ fn write_text(mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
     let part = |(name, value)| if name == "message" { value } else { format!(" {name}={value}") };
     let message: String =
         masked_fields(event).into_iter().filter(|(name, _)| *name != EVENT).map(part).collect();
-    if event.metadata().target() == NEWS {
+    if event.metadata().target() == JOB_TARGET {
         return writeln!(out, "muster: {}", message.replace('\n', "\n  "));
     }
     let (label, style) = match *event.metadata().level() {

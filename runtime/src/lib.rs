@@ -56,4 +56,4 @@ pub mod process {
     pub use muster_engine::process::Process;
 }
 
-pub use muster_engine::observe::NEWS;
+pub use muster_engine::observe::JOB_TARGET as NEWS;

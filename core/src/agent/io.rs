@@ -32,7 +32,7 @@ pub enum Input {
         summary: Summary,
         /// What came of each worker.
         workers: Vec<WorkerOutcome>,
-        /// What is known of the summary's culprit.
+        /// What is known of the worker that failed first.
         failure: Option<Box<FailedWorker>>,
     },
     /// A worker has written something.
@@ -141,7 +141,7 @@ pub struct Summary {
     /// What this node would exit with, were it alone.
     pub status: u8,
     /// The worker that failed first.
-    pub culprit: Option<usize>,
+    pub first_failed: Option<usize>,
     /// When that worker's failure began.
     pub onset: Option<Duration>,
     /// How each worker ended.

@@ -8,7 +8,7 @@
 //!
 //! | Part | Decides |
 //! |---|---|
-//! | `roster` | Which nodes are in the next round, and at which ranks |
+//! | `pool` | Which nodes are in the next round, and at which ranks |
 //! | `round` | When a round can start, when it has ended, and its root cause |
 //! | `restarts` | Whether a failure is followed by another round, and how soon |
 //! | `bad_nodes` | Whether a node that keeps failing is to blame |
@@ -16,8 +16,8 @@
 mod bad_nodes;
 mod job;
 mod outbox;
+mod pool;
 mod restarts;
-mod roster;
 mod round;
 #[cfg(test)]
 mod tests;
@@ -90,7 +90,7 @@ impl Coordinator {
         let mut outbox = Outbox::default();
         let stage = match (succession, config.startup_error.clone()) {
             (Some(succession), _) => {
-                Stage::Running(Job::succeed(now, config, &own, succession, &mut outbox).into())
+                Stage::Running(Job::take_over(now, config, &own, succession, &mut outbox).into())
             }
             (None, Some(error)) => {
                 let node = config.names.of(Some(0), Some(&config.agent.hostname));
@@ -171,7 +171,7 @@ impl Coordinator {
     }
 
     /// Whether, besides that, the workers have failed, so that waiting for an agent gains nothing.
-    pub(crate) fn is_in_a_hurry(&self) -> bool {
+    pub(crate) fn can_give_up_early(&self) -> bool {
         matches!(&self.stage, Stage::Running(job) if job.is_probing() && job.can_do_without_one())
     }
 
@@ -213,7 +213,7 @@ impl Coordinator {
     /// Takes in that a newcomer is of this job, but cannot join it. Gives what to tell the newcomer.
     pub(crate) fn handle_conflict(&mut self, now: Duration, conflict: &Conflict) -> Paragraph {
         let goes_on = match (&mut self.stage, conflict) {
-            (Stage::Gathering(it), Conflict::StartupError { .. }) => it.excuse_one(now),
+            (Stage::Gathering(it), Conflict::StartupError { .. }) => it.expect_one_fewer(now),
             (stage, _) => matches!(stage, Stage::Running(_)),
         };
         if goes_on {
@@ -326,7 +326,12 @@ impl Coordinator {
                 Decision::Dismiss(id, None) => self.outbox.push(Output::Disconnect(id)),
                 Decision::Fail(conflict) => self.refuse(&conflict),
                 Decision::Complete => {
-                    let job = Job::found(now, &self.config, &rendezvous.members, &mut self.outbox);
+                    let job = Job::after_rendezvous(
+                        now,
+                        &self.config,
+                        &rendezvous.members,
+                        &mut self.outbox,
+                    );
                     self.stage = Stage::Running(job.into());
                 }
                 Decision::Event(event) => {

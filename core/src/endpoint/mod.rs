@@ -255,7 +255,7 @@ impl Endpoint {
         self.uplink.close(&mut self.outputs);
         let status = self.server.as_ref().and_then(Server::job_status);
         if let (Some(server), None) = (&mut self.server, status) {
-            server.take_leave(CoordinatorMessage::Goodbye, &mut self.outputs);
+            server.announce_leaving(CoordinatorMessage::Goodbye, &mut self.outputs);
         }
         let state = status.map_or(LeaseState::Released, LeaseState::Ended);
         self.lease.iter_mut().for_each(|lease| lease.close(now, state));

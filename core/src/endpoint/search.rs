@@ -46,7 +46,7 @@ impl Search {
 impl Endpoint {
     pub(super) fn begin_search(&mut self) {
         if self.config.is_alone() {
-            self.found_job(Duration::ZERO, None);
+            self.start_coordinator(Duration::ZERO, None);
             self.server.iter_mut().for_each(|server| server.confirm(Duration::ZERO));
         } else if self.lease.is_none() {
             self.dial_node_0(PeerFault::NoAnswer, Duration::ZERO);
@@ -81,7 +81,7 @@ impl Endpoint {
             (port, Some(lease)) => lease.claim(now, port, self.client.past()),
             (Ok(port), None) => {
                 self.outputs.event(Event::Listening { port });
-                self.found_job(now, Some(port));
+                self.start_coordinator(now, Some(port));
                 self.search.listen_error = None;
                 // The first port goes to the framework, so agents need another to dial again.
                 if self.config.elasticity.is_none() {
@@ -177,7 +177,7 @@ impl Endpoint {
     }
 
     /// Starts the coordinator of a job without a store.
-    fn found_job(&mut self, now: Duration, port: Option<u16>) {
+    fn start_coordinator(&mut self, now: Duration, port: Option<u16>) {
         let own = self.own_hello();
         let term = Term { founder: own.id, number: 0 };
         self.server = Some(Server::new(now, &self.config, (own, term), port, None));

@@ -168,7 +168,7 @@ impl Server {
     }
 
     /// Tells every agent that this coordinator is leaving the job, and takes no more calls.
-    pub(super) fn take_leave(&mut self, message: CoordinatorMessage, outputs: &mut Outputs) {
+    pub(super) fn announce_leaving(&mut self, message: CoordinatorMessage, outputs: &mut Outputs) {
         self.stop_listening(outputs);
         self.pending.drop_all(None, outputs);
         self.sessions.broadcast(&Envelope { round: self.coordinator.round(), message }, outputs);
@@ -176,7 +176,7 @@ impl Server {
 
     /// Likewise, without waiting for them to hear it.
     pub(super) fn close(mut self, message: CoordinatorMessage, outputs: &mut Outputs) {
-        self.take_leave(message, outputs);
+        self.announce_leaving(message, outputs);
         self.sessions.end_all(outputs);
     }
 
@@ -338,7 +338,7 @@ impl Server {
     fn handle_timeout(&mut self, now: Duration, outputs: &mut Outputs) {
         self.pending.handle_timeout(now, outputs);
         // A process that is killed with a message unread resets its connection.
-        if self.coordinator.is_in_a_hurry() {
+        if self.coordinator.can_give_up_early() {
             self.sessions.shorten_graces(SHORT_CLOSE_GRACE);
         }
         while let Some((id, fault, age)) = self.sessions.poll_expired(now) {

@@ -86,9 +86,9 @@ impl Membership {
 
     /// Names the missing, or those that have joined where the missing have no names.
     pub(crate) fn missing(&self) -> MissingNodes {
-        let names_are_present =
+        let lists_those_present =
             !self.is_own_index_given || self.by_index.len() < self.members.len();
-        let names: Vec<Line> = if names_are_present {
+        let names: Vec<Line> = if lists_those_present {
             let present = self.in_order().into_iter().take(MissingNodes::MAX_NAMES);
             present.map(|(_, member)| member.agent.hostname.clone()).collect()
         } else {
@@ -97,7 +97,7 @@ impl Membership {
             free.take(MissingNodes::MAX_NAMES).map(name).collect()
         };
         let (count, total) = (self.missing_count(), self.size);
-        MissingNodes { noun: self.names.noun.into(), count, total, names, names_are_present }
+        MissingNodes { noun: self.names.noun.into(), count, total, names, lists_those_present }
     }
 
     /// Every member, by index. Those without one fill the gaps in the order of their hosts' names,

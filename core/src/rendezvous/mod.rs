@@ -54,7 +54,7 @@ pub(crate) struct Rendezvous {
     /// When an elastic job that has enough nodes stops waiting for more.
     last_call_ends: Option<Duration>,
     /// How many of the missing have said that they cannot take part.
-    excused: u32,
+    withdrawn: u32,
     last_heard: BTreeMap<AgentId, Duration>,
     /// The members that owe an answer to a probe, and by when.
     probes: BTreeMap<AgentId, Duration>,
@@ -72,7 +72,7 @@ impl Rendezvous {
             elasticity: own.elasticity.clone(),
             is_confirmed: false,
             last_call_ends: None,
-            excused: 0,
+            withdrawn: 0,
             last_heard: BTreeMap::new(),
             probes: BTreeMap::new(),
             has_probed_all: false,
@@ -112,11 +112,11 @@ impl Rendezvous {
     }
 
     /// Stops waiting for one agent, if the job can start without it. Gives whether it can.
-    pub(crate) fn excuse_one(&mut self, now: Duration) -> bool {
+    pub(crate) fn expect_one_fewer(&mut self, now: Duration) -> bool {
         let expected = self.members.count() + self.members.missing_count();
-        let can_start = self.is_enough(expected.saturating_sub(self.excused + 1));
+        let can_start = self.is_enough(expected.saturating_sub(self.withdrawn + 1));
         if can_start {
-            self.excused += 1;
+            self.withdrawn += 1;
             self.advance(now);
         }
         can_start
@@ -212,7 +212,7 @@ impl Rendezvous {
         let end = self.last_call_ends.unwrap_or(now.saturating_add(rules.last_call));
         let has_enough = self.is_confirmed && self.is_enough(self.members.count());
         self.last_call_ends = has_enough.then_some(end);
-        has_enough && (now >= end || self.members.missing_count() <= self.excused)
+        has_enough && (now >= end || self.members.missing_count() <= self.withdrawn)
     }
 
     /// Whether an elastic job can have a round with this many nodes.

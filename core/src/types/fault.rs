@@ -118,7 +118,7 @@ pub struct MissingNodes {
     /// The first of those that are missing, or of those that have joined.
     pub names: Vec<Line>,
     /// Whether the names are of those that have joined, since the others have none yet.
-    pub names_are_present: bool,
+    pub lists_those_present: bool,
 }
 
 impl MissingNodes {
@@ -128,9 +128,9 @@ impl MissingNodes {
 
 impl fmt::Display for MissingNodes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { noun, count, total, names, names_are_present } = self;
+        let Self { noun, count, total, names, lists_those_present } = self;
         let verb = if *count == 1 { "is" } else { "are" };
-        let (lead, listed) = match names_are_present {
+        let (lead, listed) = match lists_those_present {
             true => ("; here so far:", total.saturating_sub(*count)),
             false => (":", *count),
         };

@@ -226,8 +226,8 @@ impl Workers {
     }
 
     fn conclude(&mut self, summary: Summary) {
-        let failure = summary.culprit.map(|index| {
-            let (_, exit, reason) = self.processes[index].end.expect("the culprit has exited");
+        let failure = summary.first_failed.map(|index| {
+            let (_, exit, reason) = self.processes[index].end.expect("the first_failed has exited");
             let message = if reason == ExitReason::PeerDied {
                 "connection closed by peer"
             } else {

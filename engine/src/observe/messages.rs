@@ -4,7 +4,7 @@ use muster_core::event::Event;
 use muster_core::types::{Attempt, Blame, Cause, Restart, RestartBlocker};
 use tracing::{debug, error, info, warn};
 
-use super::NEWS;
+use super::JOB_TARGET;
 use super::summary::{clause, describe_attempt, describe_duration, of_ranks};
 
 pub(crate) fn log(event: &Event) {
@@ -24,9 +24,11 @@ pub(crate) fn log(event: &Event) {
             debug!(event = "reconnecting", "dialling the coordinator again: {fault}")
         }
         Event::Reconnected => {
-            info!(target: NEWS, event = "reconnected", "the link to the coordinator was interrupted, and works again");
+            info!(target: JOB_TARGET, event = "reconnected", "the link to the coordinator was interrupted, and works again");
         }
-        Event::Waiting(absence) => warn!(target: NEWS, event = "waiting", "waiting: {absence}"),
+        Event::Waiting(absence) => {
+            warn!(target: JOB_TARGET, event = "waiting", "waiting: {absence}")
+        }
         Event::StrangerIgnored { address, fault } => {
             warn!(
                 event = "stranger_ignored",
@@ -46,51 +48,51 @@ pub(crate) fn log(event: &Event) {
             debug!(event = "node_lost", "giving up on {node}: {fault}")
         }
         Event::NodeArrived { node } => {
-            info!(target: NEWS, event = "node_arrived", "{node} has joined the running job")
+            info!(target: JOB_TARGET, event = "node_arrived", "{node} has joined the running job")
         }
         Event::NodeRefused { reason } => {
-            warn!(target: NEWS, event = "node_refused", "going on without a node: {reason}")
+            warn!(target: JOB_TARGET, event = "node_refused", "going on without a node: {reason}")
         }
         Event::IdleNodeGone(blame) => {
-            warn!(target: NEWS, event = "idle_node_gone", "{}; it had no workers", describe_exit_of_node(blame));
+            warn!(target: JOB_TARGET, event = "idle_node_gone", "{}; it had no workers", describe_exit_of_node(blame));
         }
         Event::NodeLeftOut { node, failures } => {
-            warn!(target: NEWS, event = "node_left_out", "leaving out {node}, which was the first to fail {failures} times in a row");
+            warn!(target: JOB_TARGET, event = "node_left_out", "leaving out {node}, which was the first to fail {failures} times in a row");
         }
         Event::NodeCleared { node } => {
-            warn!(target: NEWS, event = "node_cleared", "taking {node} back, since the job fails in the same way without it");
+            warn!(target: JOB_TARGET, event = "node_cleared", "taking {node} back, since the job fails in the same way without it");
         }
         Event::Nodes(_) => {}
         Event::Assigned { node_rank, nodes, ranks, world_size, is_change } => {
             let ranks = of_ranks(&Vec::from_iter(ranks.clone()));
             let place = format!("node {node_rank} of {nodes}, with {ranks} of {world_size}");
             match is_change {
-                true => info!(target: NEWS, event = "assigned", "this is now {place}"),
+                true => info!(target: JOB_TARGET, event = "assigned", "this is now {place}"),
                 false => debug!(event = "assigned", "this is {place}"),
             }
         }
         Event::Spare => {
-            info!(target: NEWS, event = "spare", "this node is a spare, and waits to be needed")
+            info!(target: JOB_TARGET, event = "spare", "this node is a spare, and waits to be needed")
         }
         Event::Rejoining(blame) => {
-            warn!(target: NEWS, event = "rejoining", "{}; trying to join the job again", clause(blame));
+            warn!(target: JOB_TARGET, event = "rejoining", "{}; trying to join the job again", clause(blame));
         }
         Event::Elected { is_successor: false } => {
             debug!(event = "elected", "this node holds the lease, and coordinates a new job")
         }
         Event::Elected { is_successor: true } => {
-            info!(target: NEWS, event = "elected", "this node has taken over as the job's coordinator");
+            info!(target: JOB_TARGET, event = "elected", "this node has taken over as the job's coordinator");
         }
         Event::StoreUnavailable { error, time_left } => {
             let left = describe_duration(*time_left);
-            warn!(target: NEWS, event = "store_unavailable", "cannot renew the lease: {error}; the workers go on for up to {left}");
+            warn!(target: JOB_TARGET, event = "store_unavailable", "cannot renew the lease: {error}; the workers go on for up to {left}");
         }
         Event::StoreAvailable => {
-            info!(target: NEWS, event = "store_available", "the lease is renewed again")
+            info!(target: JOB_TARGET, event = "store_available", "the lease is renewed again")
         }
         Event::Planning { round } => debug!(event = "planning", "planning attempt {round}"),
         Event::OthersNotReady => {
-            info!(target: NEWS, event = "others_not_ready", "waiting for the other nodes to finish their set-up");
+            info!(target: JOB_TARGET, event = "others_not_ready", "waiting for the other nodes to finish their set-up");
         }
         Event::RoundStarted { round, workers } => {
             debug!(
@@ -102,7 +104,7 @@ pub(crate) fn log(event: &Event) {
             debug!(event = "worker_exited", "this node's worker {worker} {exit}")
         }
         Event::OthersNotDone => {
-            info!(target: NEWS, event = "others_not_done", "this node's workers have ended; waiting for the others");
+            info!(target: JOB_TARGET, event = "others_not_done", "this node's workers have ended; waiting for the others");
         }
         Event::AttemptEnded(attempt) => log_attempt(attempt),
         Event::Restarting { restart: Restart { delay, number }, max_restarts } => {
@@ -114,10 +116,10 @@ pub(crate) fn log(event: &Event) {
             let cost = number.map_or("a change of nodes costs no restart".into(), |number| {
                 format!("restart {number} of {max_restarts}")
             });
-            warn!(target: NEWS, event = "restarting", "restarting {when} ({cost})");
+            warn!(target: JOB_TARGET, event = "restarting", "restarting {when} ({cost})");
         }
         Event::Signalled(signal) => {
-            warn!(target: NEWS, event = "signalled", "received {signal}; stopping the workers")
+            warn!(target: JOB_TARGET, event = "signalled", "received {signal}; stopping the workers")
         }
         Event::SignalPassedOn { signal, was_needed: true } => {
             debug!(event = "signal_passed_on", "passing {signal} on to the trainers")
@@ -129,35 +131,35 @@ pub(crate) fn log(event: &Event) {
             );
         }
         Event::TimedOut { limit } => {
-            warn!(target: NEWS, event = "timed_out", "--timeout of {} ran out; stopping the workers", describe_duration(*limit));
+            warn!(target: JOB_TARGET, event = "timed_out", "--timeout of {} ran out; stopping the workers", describe_duration(*limit));
         }
         Event::Hung { limit } => {
-            warn!(target: NEWS, event = "hung", "no output for {}; stopping the workers", describe_duration(*limit));
+            warn!(target: JOB_TARGET, event = "hung", "no output for {}; stopping the workers", describe_duration(*limit));
         }
         Event::StoppedByOthers(reason) => {
             let reason =
                 reason.as_ref().map_or("a worker elsewhere in the job failed".into(), clause);
-            warn!(target: NEWS, event = "stopped_by_others", "{reason}; stopping the workers");
+            warn!(target: JOB_TARGET, event = "stopped_by_others", "{reason}; stopping the workers");
         }
         Event::Fenced(blame) => {
-            warn!(target: NEWS, event = "fenced", "{}; killing the workers, since others may have their ranks", clause(blame));
+            warn!(target: JOB_TARGET, event = "fenced", "{}; killing the workers, since others may have their ranks", clause(blame));
         }
         Event::StillStopping { grace_left } => {
             let left = describe_duration(*grace_left);
-            warn!(target: NEWS, event = "still_stopping", "waiting up to {left} more for the workers to stop; Ctrl-C kills them now");
+            warn!(target: JOB_TARGET, event = "still_stopping", "waiting up to {left} more for the workers to stop; Ctrl-C kills them now");
         }
         Event::GraceOver { grace } => {
-            warn!(target: NEWS, event = "grace_over", "--shutdown-timeout of {} ran out; sending SIGKILL", describe_duration(*grace));
+            warn!(target: JOB_TARGET, event = "grace_over", "--shutdown-timeout of {} ran out; sending SIGKILL", describe_duration(*grace));
         }
         Event::InterruptedAgain => {
-            warn!(target: NEWS, event = "interrupted_again", "interrupted again; sending SIGKILL")
+            warn!(target: JOB_TARGET, event = "interrupted_again", "interrupted again; sending SIGKILL")
         }
         Event::StoppingOrphans => debug!(
             event = "stopping_orphans",
             "sending SIGTERM to the processes that the workers left"
         ),
         Event::Unkillable => warn!(
-            target: NEWS,
+            target: JOB_TARGET,
             event = "unkillable",
             "some processes outlasted SIGKILL; a device or a mount of this node may be stuck"
         ),
@@ -168,7 +170,7 @@ pub(crate) fn log(event: &Event) {
 pub fn announce_blocked(cause: &Cause) -> String {
     let reason = clause(&Blame { node: None, cause: cause.clone() });
     let text = format!("{reason}, while muster was waiting for a file, a lock or a plugin");
-    error!(target: NEWS, event = "blocked", "{text}");
+    error!(target: JOB_TARGET, event = "blocked", "{text}");
     text
 }
 
@@ -178,23 +180,25 @@ fn log_attempt(attempt: &Attempt) {
     debug!(event = "attempt_ended", "attempt {round} has ended with status {}", result.status);
     match &result.restart_blocker {
         Some(RestartBlocker::Status) => {
-            warn!(target: NEWS, event = "not_restarting", "status {} rules out a restart", result.status);
+            warn!(target: JOB_TARGET, event = "not_restarting", "status {} rules out a restart", result.status);
         }
         Some(RestartBlocker::Cause(blame)) => {
-            warn!(target: NEWS, event = "not_restarting", "no restart, since {}", clause(blame));
+            warn!(target: JOB_TARGET, event = "not_restarting", "no restart, since {}", clause(blame));
         }
         None => {}
     }
     if let Some(lost) = &result.also_lost {
-        warn!(target: NEWS, event = "also_lost", "besides that, {}", clause(lost));
+        warn!(target: JOB_TARGET, event = "also_lost", "besides that, {}", clause(lost));
     }
     match &result.blame {
         _ if result.is_last() => {}
         Some(blame @ Blame { cause: Cause::Stopped(_), .. }) => {
-            warn!(target: NEWS, event = "node_departed", "{}", describe_exit_of_node(blame));
+            warn!(target: JOB_TARGET, event = "node_departed", "{}", describe_exit_of_node(blame));
         }
         Some(Blame { cause: Cause::Growing { .. }, .. }) => {}
-        _ => error!(target: NEWS, event = "attempt_failed", "{}", describe_attempt(attempt, true)),
+        _ => {
+            error!(target: JOB_TARGET, event = "attempt_failed", "{}", describe_attempt(attempt, true))
+        }
     }
 }
 

@@ -16,4 +16,4 @@ pub use summary::{describe_blame, describe_ending, describe_failure, reason_of};
 
 /// The `tracing` target of the messages that tell how a job is going. They are safe to print as
 /// they are, so the host neither cuts them nor gives them a level.
-pub const NEWS: &str = "news";
+pub const JOB_TARGET: &str = "news";

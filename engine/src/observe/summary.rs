@@ -7,7 +7,7 @@ use muster_core::types::{
     printable,
 };
 
-use super::{NEWS, Outcome};
+use super::{JOB_TARGET, Outcome};
 use crate::output::Series;
 
 const SPARKLINE_WIDTH: usize = 32;
@@ -47,18 +47,18 @@ impl Outcome {
                 .filter(|last| !self.is_step && last.result.blame == self.result.blame);
             let account =
                 last.map_or_else(|| self.headline(), |last| describe_attempt(last, quotes_worker));
-            tracing::error!(target: NEWS, event = "job_ended", "{account}");
+            tracing::error!(target: JOB_TARGET, event = "job_ended", "{account}");
         }
         if self.attempts.len() > 1 {
             let verb = if self.result.blame.is_none() { "succeeded" } else { "ended" };
-            tracing::info!(target: NEWS, event = "attempts", "the job {verb} after {} attempts", self.attempts.len());
+            tracing::info!(target: JOB_TARGET, event = "attempts", "the job {verb} after {} attempts", self.attempts.len());
         }
         if let Some(hosts) = self.hosts_to_exclude() {
-            tracing::warn!(target: NEWS, event = "exclude", "to keep the next job off the hosts that kept failing: --exclude={hosts}");
+            tracing::warn!(target: JOB_TARGET, event = "exclude", "to keep the next job off the hosts that kept failing: --exclude={hosts}");
         }
         if let Some(width) = self.metrics.iter().map(|series| series.name.chars().count()).max() {
             let rows: Vec<_> = self.metrics.iter().map(|series| of_series(series, width)).collect();
-            tracing::info!(target: NEWS, event = "metrics", "metrics\n{}", rows.join("\n"));
+            tracing::info!(target: JOB_TARGET, event = "metrics", "metrics\n{}", rows.join("\n"));
         }
     }
 
@@ -152,8 +152,8 @@ pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String
         lines.push(format!("{}, innermost call first:", of_ranks(&ranks)));
         lines.extend(stack.iter().map(|frame| format!("| {frame}")));
     }
-    let culprit = failure.map(|failure| failure.rank);
-    let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != culprit);
+    let first_failed = failure.map(|failure| failure.rank);
+    let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != first_failed);
     lines.extend(of_workers("also failed", others().filter(|worker| worker.end.failed())));
     lines.extend(of_workers("stopped by muster", others().filter(|worker| worker.end.stopped)));
     lines.join("\n")

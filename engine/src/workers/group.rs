@@ -399,7 +399,7 @@ impl WorkerGroup {
         let workers =
             exits.map(|(index, &end)| self.outcome_of(index, end, summary.ending)).collect();
         let failure =
-            summary.culprit.map(|index| self.failure_of(index, summary.exits[index]).into());
+            summary.first_failed.map(|index| self.failure_of(index, summary.exits[index]).into());
         self.inputs.push(Input::Concluded { summary, workers, failure });
     }
 

@@ -1,7 +1,7 @@
 //! One run, from finding the platform to the workers' end.
 
 use muster_core::types::{Ending, Paragraph};
-use muster_engine::observe::{NEWS, Outcome};
+use muster_engine::observe::{JOB_TARGET, Outcome};
 use muster_engine::supervisor::{self, Supervisor};
 
 use super::ports::Ports;
@@ -231,7 +231,7 @@ fn apply_stopped_status(outcome: &mut Outcome, stopped_status: Option<u8>) {
     match (outcome.result.ending(), outcome.result.status, stopped_status) {
         (Ending::Stopped(_), 0, Some(status)) => outcome.result.status = status,
         (Ending::Stopped(_), 0, None) => tracing::warn!(
-            target: NEWS,
+            target: JOB_TARGET,
             event = "stopped_exits_0",
             "a stopped job exits 0, as a finished one does; to tell them apart, pass --stopped-status"
         ),

@@ -104,7 +104,7 @@ impl Exits {
     /// Whether the workers have ended the attempt by themselves.
     pub(super) fn have_decided_attempt(&self) -> bool {
         let has_finished = |worker: &Worker| worker.end.exit.is_some() && !worker.end.stopped;
-        self.culprit().is_some() || self.workers.iter().all(has_finished)
+        self.first_failed().is_some() || self.workers.iter().all(has_finished)
     }
 
     pub(super) fn have_all_exited(&self) -> bool {
@@ -112,19 +112,19 @@ impl Exits {
     }
 
     /// The worker whose failure is the root cause.
-    pub(super) fn culprit(&self) -> Option<usize> {
+    pub(super) fn first_failed(&self) -> Option<usize> {
         let failed = self.exited.iter().copied().filter(|&index| self.workers[index].end.failed());
         failed.min_by_key(|&index| self.workers[index].precedence())
     }
 
     /// Whether the failures so far look like the effects of one that is yet to be seen.
     pub(super) fn has_only_secondary_failures(&self) -> bool {
-        self.culprit().is_some_and(|index| self.workers[index].kind() == Kind::Secondary)
+        self.first_failed().is_some_and(|index| self.workers[index].kind() == Kind::Secondary)
     }
 
     /// Whether a worker that still runs would be the root cause, should it die of its traceback.
     pub(super) fn has_suspect(&self, now: Duration) -> bool {
-        let to_beat = self.culprit().and_then(|index| self.workers[index].precedence());
+        let to_beat = self.first_failed().and_then(|index| self.workers[index].precedence());
         let is_recent =
             |worker: &&Worker| worker.onset.is_some_and(|at| now - at < TRACEBACK_MEMORY);
         let running = self.workers.iter().filter(|worker| worker.end.exit.is_none());
@@ -132,19 +132,19 @@ impl Exits {
     }
 
     pub(super) fn summary(&self, ending: Ending) -> Summary {
-        let culprit = self.culprit().filter(|_| ending == Ending::Failed);
+        let first_failed = self.first_failed().filter(|_| ending == Ending::Failed);
         let status_of = |index: usize| self.workers[index].end.exit.map(Exit::status);
         let status = match ending {
             Ending::TimedOut | Ending::Hung => STATUS_TIMED_OUT,
             Ending::Aborted => STATUS_ABORTED,
             Ending::Succeeded | Ending::Failed | Ending::Stopped(_) => {
-                let suspects = culprit.into_iter().chain(self.exited.iter().copied());
+                let suspects = first_failed.into_iter().chain(self.exited.iter().copied());
                 let unkillable = if self.have_all_exited() { 0 } else { Signal::KILL.status() };
                 suspects.filter_map(status_of).find(|&status| status != 0).unwrap_or(unkillable)
             }
         };
         let exits = self.workers.iter().map(|worker| worker.end).collect();
-        let onset = culprit.and_then(|index| self.workers[index].onset);
-        Summary { began: self.began, ending, status, culprit, onset, exits }
+        let onset = first_failed.and_then(|index| self.workers[index].onset);
+        Summary { began: self.began, ending, status, first_failed, onset, exits }
     }
 }

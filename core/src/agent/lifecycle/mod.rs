@@ -126,7 +126,7 @@ impl Lifecycle {
     }
 
     pub(super) fn has_failure(&self) -> bool {
-        self.exits.culprit().is_some()
+        self.exits.first_failed().is_some()
     }
 
     pub(super) fn is_suspended(&self) -> bool {
@@ -157,7 +157,7 @@ impl Lifecycle {
             _ => None,
         };
         // After a signal, a trainer may be left whose wrapper has died of it.
-        let may_have_trainer = signal.is_some() && self.exits.culprit().is_some();
+        let may_have_trainer = signal.is_some() && self.exits.first_failed().is_some();
         if self.phase != Phase::Running || self.exits.have_all_exited() && !may_have_trainer {
             return;
         }

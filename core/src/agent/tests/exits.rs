@@ -13,7 +13,7 @@ fn traceback(worker: usize) -> Input {
 fn the_worker_whose_traceback_came_first_is_blamed_though_it_exits_last() {
     let tracebacks = [(90, traceback(1)), (95, traceback(0))];
     let history = scenario(&[exits(100, 1), exits(600, 3), STEADY], &tracebacks).play();
-    assert_eq!(history.summaries().next().unwrap().culprit, Some(1));
+    assert_eq!(history.summaries().next().unwrap().first_failed, Some(1));
     assert_eq!(history.finish(), (Ending::Failed, 3));
 
     let survivor = scenario(&[exits(100, 1), STEADY], &tracebacks).play();

@@ -253,7 +253,8 @@ impl<'a> Node<'a> {
                 self.schedule_exits(|it| it.is_killable.then_some((1, Exit::Signal(Signal::KILL))));
             }
             Command::Conclude(summary) => {
-                let exit = summary.culprit.and_then(|culprit| summary.exits[culprit].exit);
+                let exit =
+                    summary.first_failed.and_then(|first_failed| summary.exits[first_failed].exit);
                 let failure = exit.map(|exit| failed_worker(exit, ""));
                 self.tell(Input::Concluded { summary, workers: Vec::new(), failure });
             }

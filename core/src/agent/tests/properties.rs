@@ -114,10 +114,10 @@ fn check_summary(summary: &Summary, attempt: &[Record]) {
             assert!(summary.exits.iter().all(|end| !end.stopped));
         }
         Ending::Failed => {
-            let culprit =
-                bad_exits.find(|&(_, worker, _)| Some(worker) == summary.culprit).unwrap();
-            assert_eq!((culprit.0, culprit.2), (first.unwrap().0, summary.status));
-            assert!(summary.exits[culprit.1].failed());
+            let first_failed =
+                bad_exits.find(|&(_, worker, _)| Some(worker) == summary.first_failed).unwrap();
+            assert_eq!((first_failed.0, first_failed.2), (first.unwrap().0, summary.status));
+            assert!(summary.exits[first_failed.1].failed());
         }
         Ending::Stopped(_) => assert_eq!(summary.status, first.map_or(0, |(.., status)| status)),
         Ending::TimedOut | Ending::Hung => assert_eq!(summary.status, 124),

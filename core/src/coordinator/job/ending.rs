@@ -53,7 +53,7 @@ impl Job {
     }
 
     /// Calls off a round that has not started, because of the member that `loss` tells of.
-    pub(super) fn call_off(&mut self, now: Duration, loss: Blame, outbox: &mut Outbox) {
+    pub(super) fn cancel_round(&mut self, now: Duration, loss: Blame, outbox: &mut Outbox) {
         let mut result = RoundResult::of(loss.node.clone(), loss.cause.clone());
         if self.blocker.is_none() && self.can_go_on() {
             outbox.broadcast(CoordinatorMessage::IdleNodeGone(loss.clone()));
@@ -79,9 +79,8 @@ impl Job {
     }
 
     /// Gives a node that has asked to leave its own last result.
-    pub(super) fn let_go(&mut self, now: Duration, id: AgentId, outbox: &mut Outbox) {
-        let Some(Blame { node, cause }) =
-            self.roster.departures.get(&id).map(|it| it.blame.clone())
+    pub(super) fn release(&mut self, now: Duration, id: AgentId, outbox: &mut Outbox) {
+        let Some(Blame { node, cause }) = self.pool.departures.get(&id).map(|it| it.blame.clone())
         else {
             return;
         };
@@ -92,26 +91,26 @@ impl Job {
         {
             result.status = current.state.status_of(index);
         }
-        self.roster.remove(now, id, NodeState::Departed);
+        self.pool.remove(now, id, NodeState::Departed);
         outbox.dismiss(id, CoordinatorMessage::Result(result.into()));
     }
 
     /// Whether the nodes that stay are enough for a round, or may wait for more.
     pub(super) fn can_go_on(&self) -> bool {
-        let staying = self.roster.staying_count();
+        let staying = self.pool.staying_count();
         let may_wait = staying > 0 && !self.replace_wait.is_zero() || self.is_recovering();
         self.elasticity.as_ref().is_some_and(|rules| may_wait || rules.size_for(staying).is_some())
     }
 
     pub(super) fn tell_histories(&self, outbox: &mut Outbox) {
         if !self.is_alone() {
-            outbox.broadcast(CoordinatorMessage::Nodes(self.roster.histories()));
+            outbox.broadcast(CoordinatorMessage::Nodes(self.pool.histories()));
         }
     }
 
     fn go_on(&mut self, now: Duration, result: RoundResult, loss: Blame, outbox: &mut Outbox) {
-        for id in Vec::from_iter(self.roster.departures.keys().copied()) {
-            self.let_go(now, id, outbox);
+        for id in Vec::from_iter(self.pool.departures.keys().copied()) {
+            self.release(now, id, outbox);
         }
         self.last_status = Some(result.status);
         outbox.broadcast(CoordinatorMessage::Result(result.into()));
@@ -130,7 +129,7 @@ impl Job {
         let Some(id) = blamed.filter(|_| conclusion.result.failed_worker().is_some()) else {
             return false;
         };
-        self.roster.get_mut(id).into_iter().for_each(|node| node.failures += 1);
+        self.pool.get_mut(id).into_iter().for_each(|node| node.failures += 1);
         let Some(rules) = &self.elasticity else { return false };
         let failure = Failure {
             node: (!conclusion.has_failed_on_several).then_some(id),
@@ -139,12 +138,12 @@ impl Job {
         };
         match self.bad_nodes.note_failure(&failure) {
             Some(Finding::Cleared(id)) => {
-                let name = self.roster.take_back(id);
+                let name = self.pool.take_back(id);
                 name.into_iter().for_each(|it| outbox.broadcast(CoordinatorMessage::Cleared(it)));
             }
             Some(Finding::Suspect(id)) if may_leave_out => {
-                let others = self.roster.eligible_count(now).saturating_sub(1);
-                if let (Some(name), Some(node)) = (self.roster.name_of(id), self.roster.get_mut(id))
+                let others = self.pool.eligible_count(now).saturating_sub(1);
+                if let (Some(name), Some(node)) = (self.pool.name_of(id), self.pool.get_mut(id))
                     && !node.is_left_out
                     && rules.size_for(others).is_some()
                 {

@@ -1,12 +1,13 @@
 //! A job from its first round to its last result.
 //!
-//! This file follows each round to its end. `ending` decides what comes after it, and `membership`
-//! deals with nodes that come and go, and forms the next round.
+//! This file follows each round to its end. `ending` decides what comes after it, and `forming`
+//! sets up the next. `membership` takes in nodes that come and go, and `probing` finds silent ones.
 
 mod ending;
+mod forming;
 mod membership;
+mod probing;
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::ops::Range;
 use std::time::Duration;
@@ -15,11 +16,12 @@ use bytes::Bytes;
 
 use super::bad_nodes::BadNodes;
 use super::outbox::{Outbox, Output};
+use super::pool::NodePool;
 use super::restarts::Restarts;
-use super::roster::Roster;
 use super::round::{Phase, RoundState};
 use crate::protocol::{AgentMessage, CoordinatorMessage, Envelope, RendezvousConfig, RoundRecord};
 use crate::types::{AgentId, Blame, Cause, Elasticity, Round};
+use probing::Probe;
 
 enum Stage {
     /// There are not yet enough nodes for the next round.
@@ -58,17 +60,6 @@ struct CurrentRound {
     probe: Option<Probe>,
 }
 
-/// Asking the members that a round waits for whether they are alive.
-struct Probe {
-    /// When the answers are due, and the next question is asked.
-    due: Duration,
-    unanswered: BTreeSet<AgentId>,
-    /// When they were asked, if they have been.
-    asked: Option<Duration>,
-    /// When those that owe an answer may have fallen silent, at the earliest.
-    onset: Duration,
-}
-
 pub(super) struct Job {
     own_id: AgentId,
     port: u16,
@@ -77,7 +68,7 @@ pub(super) struct Job {
     replace_wait: Duration,
     heartbeat_timeout: Duration,
     hang_timeout: Option<Duration>,
-    roster: Roster,
+    pool: NodePool,
     restarts: Restarts,
     bad_nodes: BadNodes,
     stage: Stage,
@@ -93,7 +84,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    fn new(config: &RendezvousConfig, own_id: AgentId, roster: Roster, restarts: u32) -> Self {
+    fn new(config: &RendezvousConfig, own_id: AgentId, pool: NodePool, restarts: u32) -> Self {
         Self {
             own_id,
             port: config.port,
@@ -102,7 +93,7 @@ impl Job {
             replace_wait: config.replace_wait(),
             heartbeat_timeout: config.heartbeat_timeout,
             hang_timeout: config.policy.hang_timeout,
-            roster,
+            pool,
             restarts: Restarts::new(config.policy.clone(), restarts),
             bad_nodes: BadNodes::default(),
             stage: Stage::HandedOver,
@@ -121,8 +112,8 @@ impl Job {
 
     /// How many nodes a successor should expect, and this one. It is known only during a round.
     pub(super) fn node_count(&self) -> Option<u32> {
-        let is_leaving = self.roster.departures.contains_key(&self.own_id);
-        self.phase().map(|_| self.roster.staying_count() + u32::from(is_leaving))
+        let is_leaving = self.pool.departures.contains_key(&self.own_id);
+        self.phase().map(|_| self.pool.staying_count() + u32::from(is_leaving))
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -145,11 +136,11 @@ impl Job {
         Envelope { round, message }: Envelope<AgentMessage>,
         outbox: &mut Outbox,
     ) {
-        if self.is_over() || self.roster.get(from).is_none() {
+        if self.is_over() || self.pool.get(from).is_none() {
             return;
         }
         if let Some(probe) = self.current().and_then(|current| current.probe.as_mut()) {
-            probe.unanswered.remove(&from);
+            probe.note_answer(from);
         }
         match (message, self.index_of(from).filter(|_| round == outbox.round)) {
             (AgentMessage::Ready, _) => self.on_ready(now, from),
@@ -167,7 +158,7 @@ impl Job {
 
     pub(super) fn handle_timeout(&mut self, now: Duration, outbox: &mut Outbox) {
         if self.review_at.take_if(|at| now >= *at).is_some() {
-            self.let_spares_go(now, outbox);
+            self.release_spares(now, outbox);
             self.form_if_due(now, outbox);
             self.announce_shortage(outbox);
             self.start_if_due(now, outbox);
@@ -228,7 +219,7 @@ impl Job {
         }
         outbox.push(Output::Record(RoundRecord {
             number: outbox.round,
-            nodes: self.roster.staying_count(),
+            nodes: self.pool.staying_count(),
             restarts: self.restarts.used(),
             needs_holder: self.index_of(self.own_id).is_some(),
         }));
@@ -245,13 +236,10 @@ impl Job {
     fn stop_if_hung(&mut self, now: Duration, outbox: &mut Outbox) {
         match self.current().and_then(|current| current.state.hung_from()) {
             Some(time) if now < time => self.review_by(time),
-            Some(_) => self.fail(
-                now,
-                Duration::ZERO,
-                None,
-                Blame { node: None, cause: Cause::Hung },
-                outbox,
-            ),
+            Some(_) => {
+                let hang = Blame { node: None, cause: Cause::Hung };
+                self.fail(now, Duration::ZERO, None, hang, outbox)
+            }
             None => {}
         }
     }
@@ -302,7 +290,7 @@ impl Job {
 
     /// An agent's place in the current round, if there is a round and it has one.
     fn index_of(&self, id: AgentId) -> Option<usize> {
-        self.phase().and(self.roster.get(id)?.index).map(|index| index as usize)
+        self.phase().and(self.pool.get(id)?.index).map(|index| index as usize)
     }
 
     /// A job of one agent has no need to say where something happened.
@@ -312,7 +300,7 @@ impl Job {
     }
 
     fn blame(&self, id: AgentId, cause: Cause) -> Blame {
-        Blame { node: self.roster.name_of(id).filter(|_| !self.is_alone()), cause }
+        Blame { node: self.pool.name_of(id).filter(|_| !self.is_alone()), cause }
     }
 
     fn review_by(&mut self, time: Duration) {

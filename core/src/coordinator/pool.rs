@@ -77,7 +77,7 @@ impl Probation {
     }
 }
 
-pub(super) struct Roster {
+pub(super) struct NodePool {
     pub(super) names: Names,
     own_id: AgentId,
     nodes: BTreeMap<AgentId, Node>,
@@ -88,7 +88,7 @@ pub(super) struct Roster {
     probation: Probation,
 }
 
-impl Roster {
+impl NodePool {
     /// `former` is what an earlier coordinator has told of the nodes.
     pub(super) fn new(names: Names, own_id: AgentId, former: Vec<NodeHistory>) -> Self {
         Self {
@@ -228,7 +228,7 @@ impl Roster {
             count: needed.saturating_sub(self.staying_count()),
             total: needed,
             names: present.map(|(_, node)| self.host_of(node)).collect(),
-            names_are_present: true,
+            lists_those_present: true,
         }
     }
 
