@@ -47,8 +47,8 @@ fn a_group_that_cannot_be_joined_is_named_with_the_reason_and_the_cure() {
         ("NNODES=1 WORLD_SIZE=2 NODE_RANK=0 MASTER_ADDR=head", "NNODES is 1"),
         ("PMI_SIZE=8 PMI_RANK=5 MASTER_ADDR=head", "share this node"),
         ("NHOSTS=2", "MASTER_ADDR"),
-        ("AWS_BATCH_JOB_NUM_NODES=4 AWS_BATCH_JOB_NODE_INDEX=2", "MASTER_ADDR"),
-        ("SKYPILOT_NODE_RANK=1", "MASTER_ADDR"),
+        ("ACME_JOB_NUM_NODES=4 ACME_JOB_NODE_INDEX=2", "MASTER_ADDR"),
+        ("ACME_NODE_RANK=1", "MASTER_ADDR"),
         ("FLUX_JOB_NNODES=2", "MASTER_ADDR"),
         ("_CONDOR_NPROCS=2", "MASTER_ADDR"),
         ("AZUREML_NODE_COUNT=2 AZUREML_RUN_ID=run", "MASTER_ADDR"),
@@ -165,4 +165,18 @@ fn a_launch_of_one_task_names_the_group_that_it_overrules() {
         assert_one_warning(&planned(&line), &["runs alone", "a group of 2", cure]);
         assert_eq!(planned(&format!("{line} --nnodes 1"))["warnings"], json!([]));
     }
+}
+
+#[test]
+fn only_the_platform_that_wins_gives_advice() {
+    let case = |name: &str| {
+        let path = support::repository().join(format!("tests/cases/{name}.json"));
+        let case: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        plan(&case["snapshot"], &["--json", "train.py"]).json()
+    };
+    for name in ["skypilot/skypilot-on-slurm", "flux/flux-under-slurm"] {
+        assert_eq!(case(name)["warnings"], json!([]), "{name}");
+    }
+    let job_script = case("grid-engine/grid-engine-job-script");
+    assert_one_warning(&job_script, &["3 hosts", "qrsh -inherit -V"]);
 }

@@ -2,9 +2,9 @@
 //!
 //! A plugin that uses this module declares the `PET_*` variables that describe the nodes.
 
-use muster_sdk::{Answer, Request, Surroundings};
+use muster_sdk::{Answer, Detection, Refusal, Request, Surroundings};
 
-use crate::{Variable, membership};
+use crate::{Variable, flags, membership};
 
 /// Where the nodes meet under `c10d` if the endpoint has no port.
 pub const C10D_PORT: u16 = 29_400;
@@ -93,4 +93,20 @@ pub fn pass_on(node: &dyn Surroundings, request: &Request, answer: &mut Answer) 
             answer.suggest(name, given.value);
         }
     }
+}
+
+/// Runs a platform's `detect` with these options honoured, whether flags or variables give them.
+/// A job of one member gives way to options that describe a larger one.
+pub fn heed(
+    node: &dyn Surroundings,
+    request: &Request,
+    detect: fn(&dyn Surroundings, &Request) -> Result<Detection, Refusal>,
+) -> Result<Detection, Refusal> {
+    let request = &adopt_store(node, request);
+    let mut detection = detect(node, request)?;
+    if let Detection::Found(answer) = &mut detection {
+        pass_on(node, request, answer);
+    }
+    let counts_nodes = option(node, request, "nnodes").is_some();
+    Ok(flags::give_way(detection, counts_nodes, describes_job(node, request)))
 }

@@ -92,7 +92,9 @@ fn is_subset(some: &[String], all: &[String]) -> bool {
 /// A job whose script or shell started muster directly.
 fn no_step(node: &dyn Surroundings, reason: &str) -> Detection {
     let several = |name| Variable::read(node, name).is_some_and(|count| count.value != "1");
-    let situation = if Variable::read(node, "SLURM_JOB_ID").is_none() {
+    // SkyPilot starts every node with an srun of its own, and then hides that step's variables.
+    let is_skypilots = Variable::read(node, "SKYPILOT_NODE_RANK").is_some();
+    let situation = if is_skypilots || Variable::read(node, "SLURM_JOB_ID").is_none() {
         None
     } else if Variable::read(node, "SLURMD_NODENAME").is_none() {
         Some("This is the host where salloc was typed, and not a node of the Slurm job")
