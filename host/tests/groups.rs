@@ -180,3 +180,12 @@ fn only_the_platform_that_wins_gives_advice() {
     let job_script = case("grid-engine/grid-engine-job-script");
     assert_one_warning(&job_script, &["3 hosts", "qrsh -inherit -V"]);
 }
+
+#[test]
+fn flux_is_asked_for_the_hosts_only_if_no_address_is_given() {
+    let task = "FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=2 FLUX_TASK_RANK=1 FLUX_TASK_LOCAL_ID=0 \
+                FLUX_JOB_TMPDIR=/tmp/job";
+    let asks = |line: &str| planned(line).to_string().contains("flux hostlist local");
+    assert!(asks(task));
+    assert!(!asks(&format!("{task} --master-addr head")));
+}
