@@ -49,7 +49,7 @@ impl BuiltIn {
             contract: self.contract.into(),
             path: None,
             journal: Rc::default(),
-            has_built_in_namesake: false,
+            has_reserved_name: false,
             trust: Rc::new(Trust::BuiltIn),
             // SAFETY: the build script compiled these bytes, and they are part of this binary.
             code: Rc::new(unsafe { Code::precompiled(self.code) }),
@@ -115,7 +115,7 @@ impl Catalog {
             Grant { digest: digest.clone(), permissions: permissions.into_iter().collect() };
         let label = format!("{} {}", manifest.kind, manifest.name);
         Plugin {
-            has_built_in_namesake: self.all().any(|other| other.is_namesake(&manifest)),
+            has_reserved_name: trust::is_reserved(&manifest),
             trust: Rc::new(Trust::new(grant, &manifest, self.all().map(|other| &*other.manifest))),
             code: Rc::new(Code::portable(component, digest.hex(), label)),
             manifest: Rc::new(manifest),
@@ -128,7 +128,7 @@ impl Catalog {
 
     /// Adds a plugin, if it is granted the place that it takes.
     pub fn with(mut self, plugin: Plugin) -> Result<Self, Refusal> {
-        if plugin.has_built_in_namesake
+        if plugin.has_reserved_name
             && let Some(grant) = plugin.trust.lacks(&[Permission::Replace])
         {
             let cause =

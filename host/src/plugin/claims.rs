@@ -82,7 +82,7 @@ impl Plugin {
     pub fn claims(&self) -> Vec<Claim> {
         let Manifest { name, kind, detection, settings, reads, sets, doctor, .. } = &*self.manifest;
         let mut claims = Claims::default();
-        if self.has_built_in_namesake {
+        if self.has_reserved_name {
             claims.add(format!("replace the built-in {kind} {name}"), &[Permission::Replace]);
         }
         match kind {

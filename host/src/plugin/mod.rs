@@ -43,7 +43,7 @@ pub struct Plugin {
     /// None if it is built in.
     pub path: Option<PathBuf>,
     pub journal: Rc<Journal>,
-    has_built_in_namesake: bool,
+    has_reserved_name: bool,
     trust: Rc<Trust>,
     code: Rc<Code>,
 }

@@ -10,6 +10,7 @@ use crate::secrets::is_secret_name;
 pub const FREE_PRIORITY: i32 = 100;
 
 const INERT_VARIABLES: &str = include_str!("../../wit/inert-variables.txt");
+const RESERVED_NAMES: &str = include_str!("reserved-names.txt");
 
 /// Options that shape or time the job.
 const JOB_OPTIONS: &[&str] = &[
@@ -81,6 +82,13 @@ impl Trust {
             _ => &[],
         }
     }
+}
+
+/// Whether it takes the grant `replace` to have this name. A later built-in gives way without one,
+/// so that adding it breaks no operator's configuration.
+pub fn is_reserved(manifest: &Manifest) -> bool {
+    let name = format!("{} {}", manifest.kind, manifest.name);
+    RESERVED_NAMES.lines().any(|reserved| reserved == name)
 }
 
 pub fn to_be_asked_at(priority: i32) -> &'static [Permission] {

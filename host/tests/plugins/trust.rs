@@ -164,6 +164,16 @@ fn a_built_in_is_replaced_only_when_the_operator_says_so() {
 }
 
 #[test]
+fn a_plugin_keeps_working_when_a_later_muster_has_a_built_in_of_its_name() {
+    let rig = Rig::new(&patched(fixture("platform"), r#""unruly""#, r#""runpod""#));
+    let plan = rig.attempt("", "", &[]).json();
+    assert_eq!(
+        (&plan["platform"], &plan["topology"]["source"]),
+        (&json!("runpod"), &json!("UNRULY_HOSTS"))
+    );
+}
+
+#[test]
 fn it_is_asked_before_a_built_in_only_when_the_operator_says_so() {
     let rig = Rig::new(&patched(fixture("platform"), "priority = 100", "priority = 999"));
     let cluster = r#"{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 0}}"#;
