@@ -120,6 +120,19 @@ def test_a_job_outlives_its_coordinator_and_the_others_keep_their_ranks(job):
 
 
 @stores("etcd")
+def test_a_coordinator_that_is_stopped_hands_the_job_on_and_is_not_called_lost(job):
+    names = job.train(3, least=2)
+    leaver = job.coordinator
+    leaver.process.terminate()
+    del names[leaver.name]
+    assert sorted(job.ranks(1, names).values()) == [0, 1]
+    (job.directory / "finish").touch()
+    for name in names:
+        job.nodes[name].says("has left the job on SIGTERM; trying to join the job again")
+    job.finish(names)
+
+
+@stores("etcd")
 def test_a_store_that_is_killed_and_comes_back_does_not_touch_the_workers(job):
     names = job.train(2, "--heartbeat-timeout 20")
     coordinator = job.coordinator

@@ -10,7 +10,8 @@ use crate::protocol::{
     AgentRanks, Assignment, CoordinatorMessage, Envelope, LinkEvent, Past, RendezvousConfig, Term,
 };
 use crate::types::{
-    Absence, Cause, MissingNodes, NodeHistory, NodeName, PeerFault, Round, RoundResult,
+    Absence, AgentId, Blame, Cause, MissingNodes, NodeHistory, NodeName, NodeState, PeerFault,
+    Round, RoundResult,
 };
 
 /// A rendezvous that is quicker than this passes in silence. Two notices are this far apart too.
@@ -30,6 +31,8 @@ pub(super) struct Client {
     round: Round,
     missing: Option<MissingNodes>,
     histories: Vec<NodeHistory>,
+    /// Why the latest round ended.
+    last_blame: Option<Blame>,
     last_notice: (Duration, Option<Absence>),
 }
 
@@ -66,6 +69,16 @@ impl Client {
         &self.histories
     }
 
+    /// What the node `id` gave as its reason, if the latest round ended because it left the job.
+    pub(super) fn departure_of(&self, id: AgentId) -> Option<&Blame> {
+        let node =
+            self.histories.iter().find(|it| it.id == id && it.state == NodeState::Departed)?;
+        self.last_blame.as_ref().filter(|blame| {
+            matches!(blame.cause, Cause::Stopped(_) | Cause::Aborted(_))
+                && blame.node.as_ref().is_some_and(|name| name.index == node.index)
+        })
+    }
+
     pub(super) fn begin_session(&mut self, term: Term) {
         (self.term, self.ranks, self.missing) = (Some(term), None, None);
     }
@@ -78,6 +91,9 @@ impl Client {
     ) -> Result<(), PeerFault> {
         use CoordinatorMessage as Message;
         self.round = round;
+        if let Message::Result(result) = &message {
+            self.last_blame = result.blame.clone();
+        }
         match (message, self.ranks.take()) {
             _ if self.is_over => {}
             (Message::Result(result), _) if result.is_last() => self.end(*result, outputs),

@@ -109,7 +109,9 @@ impl Endpoint {
         let blame = match &end {
             End::Dropped(blame) => blame.clone(),
             End::Unreachable(fault) | End::Resigned(fault) => lost(fault.clone()),
-            End::Exited => lost(PeerFault::Closed),
+            End::Exited => (self.search.holder.as_ref())
+                .and_then(|record| self.client.departure_of(record.holder).cloned())
+                .unwrap_or_else(|| lost(PeerFault::Closed)),
         };
         let has_ended = matches!(end, End::Exited | End::Resigned(_));
         self.lease.iter_mut().for_each(|it| it.seek(now, self.client.term().filter(|_| has_ended)));

@@ -75,7 +75,7 @@ pub(crate) fn log(event: &Event) {
             info!(target: JOB_TARGET, event = "spare", "this node is a spare, and waits to be needed")
         }
         Event::Rejoining(blame) => {
-            warn!(target: JOB_TARGET, event = "rejoining", "{}; trying to join the job again", clause(blame));
+            warn!(target: JOB_TARGET, event = "rejoining", "{}; trying to join the job again", describe_exit_of_node(blame));
         }
         Event::Elected { is_successor: false } => {
             debug!(event = "elected", "this node holds the lease, and coordinates a new job")
