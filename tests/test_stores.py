@@ -123,7 +123,7 @@ def test_a_job_outlives_its_coordinator_and_the_others_keep_their_ranks(job):
 def test_a_coordinator_that_is_stopped_hands_the_job_on_and_is_not_called_lost(job):
     names = job.train(3, least=2)
     leaver = job.coordinator
-    leaver.process.terminate()
+    leaver.terminate()
     del names[leaver.name]
     assert sorted(job.ranks(1, names).values()) == [0, 1]
     (job.directory / "finish").touch()
