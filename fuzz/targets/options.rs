@@ -8,6 +8,10 @@ mod contract;
 mod home;
 #[path = "../../host/src/options/job.rs"]
 mod job;
+#[path = "../../host/src/limits.rs"]
+mod limits;
+#[path = "../../host/src/options/membership.rs"]
+mod membership;
 #[path = "../../host/src/options/output.rs"]
 mod output;
 #[path = "../../host/src/options/supervision.rs"]
@@ -20,12 +24,15 @@ mod torchrun;
 mod values;
 
 use clap::{CommandFactory, Parser};
+use membership::NodeRange;
 use muster_engine::devices::{CpuList, VisibleDevices};
 
 #[derive(Parser)]
 struct Options {
     #[command(flatten)]
     job: job::JobOptions,
+    #[command(flatten)]
+    membership: membership::MembershipOptions,
     #[command(flatten)]
     output: output::OutputOptions,
     #[command(flatten)]
