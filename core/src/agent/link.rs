@@ -76,7 +76,9 @@ impl Agent {
         now: Duration,
         Envelope { round, message }: Envelope<CoordinatorMessage>,
     ) {
-        if matches!(message, CoordinatorMessage::Result(_)) {
+        // A round that is cancelled need not be planned. After a last result the place stays, for a
+        // driver that has yet to read it.
+        if matches!(&message, CoordinatorMessage::Result(result) if !result.is_last()) {
             self.next_assignment.take_if(|next| next.round == round);
         }
         match (message, self.state) {

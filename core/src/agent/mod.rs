@@ -229,7 +229,8 @@ impl Agent {
 
     fn planning_time(&self) -> Option<Duration> {
         let State::BetweenRounds(time) = self.state else { return None };
-        (self.next_assignment.is_some() && !self.is_suspended).then_some(time)
+        (self.next_assignment.is_some() && self.result.is_none() && !self.is_suspended)
+            .then_some(time)
     }
 
     fn start_workers(&mut self, now: Duration, count: usize) {

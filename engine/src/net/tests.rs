@@ -185,8 +185,6 @@ fn the_largest_payload_goes_up_and_comes_down() {
     let from = |from: Range<u32>| LinkEvent::Payload { round: Round(0), from, bytes: sent.clone() };
     for token in [None, Some("open sesame")] {
         let mut nodes = assigned::<3>(token);
-        nodes.iter_mut().for_each(|node| node.send(AgentMessage::Planned));
-        nodes.iter_mut().for_each(|node| assert_eq!(node.next(), START));
         nodes[2].send(AgentMessage::Payload(sent.clone()));
         assert!(nodes[0].next() == from(2..3));
         nodes[0].send(AgentMessage::Payload(sent.clone()));

@@ -8,7 +8,7 @@ use crate::agent::{Agent, Command, Input, Output};
 use crate::endpoint::{self, Endpoint};
 use crate::protocol::CoordinatorMessage::{self, Start, Stop};
 use crate::protocol::{Envelope, LinkEvent, RendezvousConfig};
-use crate::types::{AgentId, Ending, Policy, Round, Signal};
+use crate::types::{AgentId, Cause, Ending, Policy, Round, RoundResult, Signal};
 
 fn with_restarts(max_restarts: u32, mut scenario: Scenario) -> Scenario {
     scenario.policy.max_restarts = max_restarts;
@@ -74,13 +74,27 @@ fn an_agent_that_leaves_between_rounds_does_not_wait_out_the_back_off() {
     assert_eq!(finish(abort()), (Ending::Aborted, 125));
 }
 
-/// An agent among others, which has planned round 0.
-fn awaiting_start() -> Agent {
+#[test]
+fn a_job_that_ends_just_after_its_rendezvous_has_still_given_a_place() {
+    let mut agent = assigned();
+    let result = RoundResult::of(None, Cause::aborted("another node cannot go on"));
+    commands_on(&mut agent, 0, CoordinatorMessage::Result(result.into()));
+    assert!(agent.result().is_some() && agent.assignment().is_some());
+}
+
+/// An agent among others, which has its place in round 0.
+fn assigned() -> Agent {
     let mut agent = Agent::new(Policy::default(), true);
     let mut endpoint = Endpoint::new(RendezvousConfig::alone(Policy::default()), AgentId([0; _]));
     while let Some(endpoint::Output::Deliver(event)) = endpoint.poll_output() {
         agent.handle(Duration::ZERO, Input::Link(event));
     }
+    agent
+}
+
+/// Likewise, when it has planned that round.
+fn awaiting_start() -> Agent {
+    let mut agent = assigned();
     for input in [Input::Begin, Input::Tick, Input::Planned { workers: 1 }] {
         agent.handle(Duration::ZERO, input);
     }

@@ -189,6 +189,7 @@ impl Job {
                 *is_planned |= state.note_planned(index);
                 self.start_if_due(now, outbox);
             }
+            (_, AgentMessage::Payload(bytes)) => self.relay(index, bytes, outbox),
             (Phase::Planning, _) => {}
             (_, AgentMessage::Quiet(is_quiet)) => {
                 state.note_quiet(index, is_quiet);
@@ -202,7 +203,6 @@ impl Job {
             (_, AgentMessage::Done { status, has_succeeded }) => {
                 state.note_done(index, status, has_succeeded)
             }
-            (_, AgentMessage::Payload(bytes)) => self.relay(index, bytes, outbox),
             _ => {}
         }
     }
