@@ -32,16 +32,18 @@ fn main() -> Result<()> {
     components.retain(|path| path.extension().is_some_and(|extension| extension == "wasm"));
     components.sort();
 
-    let mut table = String::new();
+    let (mut descriptions, mut code) = (String::new(), String::new());
     for path in components {
-        let row = precompile(&engine, &path, &out).with_context(|| path.display().to_string())?;
-        writeln!(table, "{row},")?;
+        let rows = precompile(&engine, &path, &out).with_context(|| path.display().to_string())?;
+        writeln!(descriptions, "{},", rows.0)?;
+        writeln!(code, "{},", rows.1)?;
     }
-    Ok(fs::write(out.join("built_in.rs"), format!("&[\n{table}]"))?)
+    fs::write(out.join("built_in.rs"), format!("&[\n{descriptions}]"))?;
+    Ok(fs::write(out.join("built_in_code.rs"), format!("&[\n{code}]"))?)
 }
 
-/// Gives the plugin's row in the table that `plugin/catalog.rs` includes.
-fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<String> {
+/// Gives the plugin's rows in the two tables that `plugin/catalog.rs` includes.
+fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<(String, String)> {
     let component = fs::read(path)?;
     let Outline { manifest, contract, .. } =
         Outline::read(&component).map_err(|flaw| Error::msg(flaw.cause))?;
@@ -59,7 +61,6 @@ fn precompile(engine: &Engine, path: &Path, out: &Path) -> Result<String> {
         fs::rename(draft, out.join(&name))?;
     }
     let code = format!(r#"include_bytes!(concat!(env!("OUT_DIR"), "/{name}"))"#);
-    Ok(format!(
-        "BuiltIn {{ manifest: {manifest:?}, digest: {digest:?}, contract: {contract:?}, code: {code} }}"
-    ))
+    let fields = format!("manifest: {manifest:?}, digest: {digest:?}, contract: {contract:?}");
+    Ok((format!("BuiltIn {{ {fields} }}"), code))
 }

@@ -14,10 +14,12 @@ struct BuiltIn {
     manifest: &'static str,
     digest: &'static str,
     contract: &'static str,
-    code: &'static [u8],
 }
 
 static BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
+/// In the same order. Every start reads all the manifests but only two plugins' code, so keeping
+/// the two apart means that less of the binary has to be read from disk.
+static BUILT_IN_CODE: &[&[u8]] = include!(concat!(env!("OUT_DIR"), "/built_in_code.rs"));
 
 /// A plugin that the operator asked for.
 #[derive(Clone, Debug)]
@@ -36,7 +38,7 @@ pub struct Catalog {
 }
 
 impl BuiltIn {
-    fn load(&self) -> Result<Plugin, Refusal> {
+    fn load(&self, code: &'static [u8]) -> Result<Plugin, Refusal> {
         let refuse = |cause: String| {
             Refusal::new("a built-in plugin", cause, "Mend it and run scripts/build-plugins.")
         };
@@ -52,7 +54,7 @@ impl BuiltIn {
             has_reserved_name: false,
             trust: Rc::new(Trust::BuiltIn),
             // SAFETY: the build script compiled these bytes, and they are part of this binary.
-            code: Rc::new(unsafe { Code::precompiled(self.code) }),
+            code: Rc::new(unsafe { Code::precompiled(code) }),
         })
     }
 }
@@ -76,7 +78,8 @@ impl Source {
 
 impl Catalog {
     pub fn built_in() -> Result<Self, Refusal> {
-        let plugins = BUILT_IN.iter().map(BuiltIn::load).collect::<Result<_, _>>()?;
+        let plugins = BUILT_IN.iter().zip(BUILT_IN_CODE).map(|(plugin, code)| plugin.load(code));
+        let plugins = plugins.collect::<Result<_, _>>()?;
         Ok(Self { plugins }.sorted())
     }
 
