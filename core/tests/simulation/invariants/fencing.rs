@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use muster_core::agent::Command;
 use muster_core::event::Event;
-use muster_core::types::PeerFault;
+use muster_core::types::{Cause, PeerFault};
 
 use super::results::is_name_of;
 use crate::schedule::{Fault, Schedule};
@@ -63,7 +63,8 @@ pub fn a_round_waits_for_the_workers_of_the_last(schedule: &Schedule, trace: &Tr
             matches!(*entry, Entry::Assigned(term, _) | Entry::Spare(term) if term == later.term)
         });
         let is_left_behind = has_found_successor.is_none_or(|found| at <= found + DEATH_TIME)
-            && has_ended_openly(trace, earlier.term.holder, at);
+            && (has_ended_openly(trace, earlier.term.holder, at)
+                || has_missed_resignation(trace, earlier.term.holder, node, at));
         assert!(
             at <= wakes_at(schedule, trace, node, at) + DEATH_TIME
                 || is_given_up_early
@@ -119,6 +120,16 @@ fn has_ended_openly(trace: &Trace, holder: NodeId, now: Duration) -> bool {
         )
     };
     trace.first(holder, ends).is_some_and(|at| at <= now)
+}
+
+/// Whether `node` was cut off from a coordinator that lost its lease. It counts its timeout from the
+/// cut, which may be later than the lease's last renewal.
+fn has_missed_resignation(trace: &Trace, holder: NodeId, node: NodeId, now: Duration) -> bool {
+    let knows = |who| {
+        let is_resignation = |event: &Event| matches!(event, Event::Rejoining(it) if matches!(it.cause, Cause::Lost(PeerFault::LeaseLost(_))));
+        trace.events(is_resignation).any(|it| it.node == who && it.at <= now)
+    };
+    knows(holder) && !knows(node)
 }
 
 /// Without a store, a new node 0 begins a new job, and cannot know of the old one.
