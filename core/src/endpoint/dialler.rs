@@ -58,6 +58,10 @@ impl Dialler {
         Self { timeout, ..self }
     }
 
+    pub(super) fn target(&self) -> &(Host, u16) {
+        &self.target
+    }
+
     /// Why the coordinator has not been reached.
     pub(super) fn fault(&self) -> &PeerFault {
         &self.fault

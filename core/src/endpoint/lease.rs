@@ -433,13 +433,13 @@ impl Lease {
         let has_ended = record.state == LeaseState::Released
             || record.holder == self.own.holder
             || self.ended_term == Some(record.term);
+        // That a later round was formed, or the lease released, proves nothing: the holder may have
+        // given up on every member, and been waiting for their workers to end.
         let needs_this_node = |round: RoundRecord| {
-            past.is_some_and(|it| {
-                it.round > round.number || it.round == round.number && it.index.is_some()
-            })
+            past.is_some_and(|it| it.round == round.number && it.index.is_some())
         };
-        let ends_with_lease = record.state == LeaseState::Released
-            || record.round.is_none_or(|round| round.needs_holder || needs_this_node(round));
+        let ends_with_lease =
+            record.round.is_none_or(|round| round.needs_holder || needs_this_node(round));
         let leases = match (ends_with_lease, has_ended) {
             (true, true) => 0,
             (true, false) => 1,

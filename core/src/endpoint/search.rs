@@ -141,7 +141,14 @@ impl Endpoint {
                 Action::Call(request) => self.outputs.push(Output::Store(request)),
                 Action::Follow(record) => {
                     let target = (self.host_of(&record), record.address.1);
-                    self.uplink.dial(target, PeerFault::NoAnswer, now, &mut self.outputs);
+                    // A new holder may have its predecessor's address, and this node's hello already.
+                    if !self.uplink.is_dialling(&target) {
+                        self.uplink.dial(target, PeerFault::NoAnswer, now, &mut self.outputs);
+                    }
+                    // A successor that appears at the last moment must still be reached.
+                    if let Some((_, deadline)) = &mut self.search.rejoining {
+                        *deadline = (*deadline).max(now + CLOSING_TIMEOUT);
+                    }
                     self.search.holder = Some(record);
                 }
                 Action::Listen => {

@@ -94,6 +94,10 @@ impl Uplink {
         self.dialler.as_ref().filter(|_| !self.has_session()).map(Dialler::fault)
     }
 
+    pub(super) fn is_dialling(&self, target: &(Host, u16)) -> bool {
+        self.dialler.as_ref().is_some_and(|dialler| dialler.target() == target)
+    }
+
     pub(super) fn owns(&self, id: ConnectionId) -> bool {
         self.is_call(id)
             || self.established.as_ref().is_some_and(|it| it.session.connection_id() == Some(id))

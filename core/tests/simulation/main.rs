@@ -60,6 +60,21 @@ fn every_schedule_keeps_the_invariants() {
     }
 }
 
+/// Each of these once found a fault that no seed of the usual run reaches.
+#[test]
+fn schedules_that_once_failed_keep_the_invariants() {
+    let successor_beside_a_dropped_round = 21_217_237_474_973;
+    let hello_to_a_predecessors_address = 21_217_237_406_377;
+    let successor_at_the_last_moment = 21_217_237_442_263;
+    [
+        successor_beside_a_dropped_round,
+        hello_to_a_predecessors_address,
+        successor_at_the_last_moment,
+    ]
+    .into_iter()
+    .for_each(|seed| assert!(run(seed).1, "SIMULATION_SEED={seed} replays the failure"));
+}
+
 fn setting(name: &str) -> Option<u64> {
     env::var(name)
         .ok()
