@@ -226,9 +226,13 @@ impl Supervisor {
             Cause::Aborted(reason) => Cause::aborted((self.redact)(&reason.to_string())),
             cause => cause,
         };
+        // If the job has ended already, the caller may only be repeating another node's cause.
+        let was_running = !self.node.is_finished();
         self.tell(Input::Leave(cause.clone()));
         let outcome = self.finish();
-        let is_own = matches!(cause, Cause::Aborted(_)) && outcome.result.cause() == Some(&cause);
+        let is_own = was_running
+            && matches!(cause, Cause::Aborted(_))
+            && outcome.result.cause() == Some(&cause);
         (!is_own).then_some(outcome)
     }
 
