@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import io
 import os
@@ -9,14 +10,12 @@ import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
-from . import seeds
+from . import seeds, title
 
 
 def worker(assignments: dict[str, str], removals: list[str]) -> None:
     """Takes the variables in which this worker differs from the server."""
-    for name in removals:
-        os.environ.pop(name, None)
-    os.environ.update(assignments)
+    variables(assignments, removals)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.isatty():
         sys.stdout.reconfigure(line_buffering=not sys.stdout.write_through)
     if os.environ.get("PYTHONFAULTHANDLER") and not sys.flags.ignore_environment:
@@ -28,6 +27,25 @@ def worker(assignments: dict[str, str], removals: list[str]) -> None:
         sys.modules["torch"].set_num_threads(int(threads))
     _tell_lightning_its_rank()
     seeds.plant()
+
+
+def variables(assignments: dict[str, str], removals: list[str]) -> None:
+    for name in removals:
+        os.environ.pop(name, None)
+    os.environ.update(assignments)
+
+
+def introduce(command_line: list[str]) -> None:
+    """Shows the worker in `ps`, and starts the probe, as `sitecustomize` does in a new Python."""
+    if "MUSTER_RANK" in os.environ:
+        title.show([*command_line, f"(rank {os.environ['MUSTER_RANK']})"])
+    setting = os.environ.pop("MUSTER_PROBE", "")
+    if setting:
+        directory = setting.split(" ", 4)[-1]
+        sys.path.insert(0, directory)
+        with contextlib.suppress(Exception):
+            __import__("_muster_probe").start(setting)
+        sys.path.remove(directory)
 
 
 def _extend_path(search_path: str) -> None:

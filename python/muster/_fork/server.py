@@ -16,7 +16,7 @@ import socket
 import struct
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import Callable, NoReturn
 
 from . import hazards, program, renew
 from .spares import Chosen, Spares, receive
@@ -55,6 +55,10 @@ class ForkRequest:
         self.has_terminal = bool(values("t"))
 
 
+# Raises an exception if a fork must not become this worker.
+Check = Callable[[ForkRequest], None]
+
+
 def main() -> None:
     """Preloads and goes into the background. Returns only in a worker whose program has ended."""
     home, descriptor, preloads, *words = sys.argv[1:]
@@ -64,8 +68,7 @@ def main() -> None:
     program.prepare(words)
     # Imports make little garbage, and collecting would go over all that they make again and again.
     gc.disable()
-    for name in filter(None, preloads.split(",")):
-        _preload(name)
+    preload(preloads)
     gc.freeze()
     gc.enable()
     hazards.stop_thread_pools()
@@ -79,14 +82,16 @@ def main() -> None:
     program.run(order.argv, order.program)
 
 
-def _preload(name: str) -> None:
-    import_module(name)
-    started = hazards.find()
-    if started:
-        sys.exit(
-            f"importing {name} initialised {started}, which a forked worker cannot use; "
-            "do that in the script instead, or leave the module out of --preload"
-        )
+def preload(names: str) -> None:
+    """Imports the modules of `--preload`."""
+    for name in filter(None, names.split(",")):
+        import_module(name)
+        started = hazards.find()
+        if started:
+            sys.exit(
+                f"importing {name} initialised {started}, which a forked worker cannot use; "
+                "do that in the script instead, or leave the module out of --preload"
+            )
 
 
 def announce(control: socket.socket, server: int) -> None:
@@ -95,7 +100,7 @@ def announce(control: socket.socket, server: int) -> None:
     control.sendall(server.to_bytes(4, "big"))
 
 
-def serve(control: socket.socket) -> ForkRequest:
+def serve(control: socket.socket, check: Check = lambda _: None) -> ForkRequest:
     """Returns only in a new worker. The server itself leaves without running any exit handler."""
     # A signal sent to every process of the job must not cost it its restarts.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
@@ -114,7 +119,7 @@ def serve(control: socket.socket) -> ForkRequest:
         os._exit(0)
     with socket.socket(fileno=channel) as supervisor:
         supervisor.setblocking(True)
-        return _become_worker(supervisor, outputs)
+        return _become_worker(supervisor, outputs, check)
 
 
 def _dispatch(control: socket.socket) -> NoReturn:
@@ -139,10 +144,11 @@ def _dispatch(control: socket.socket) -> NoReturn:
             spares = Spares(for_restart, control, unwanted=[]) if is_wanted else None
 
 
-def _become_worker(supervisor: socket.socket, outputs: list[int]) -> ForkRequest:
+def _become_worker(supervisor: socket.socket, outputs: list[int], check: Check) -> ForkRequest:
     """Does what the supervisor would do between fork and exec."""
     try:
         order = ForkRequest(b"".join(iter(lambda: supervisor.recv(1 << 16), b"")))
+        check(order)
         if _prctl is not None:
             _prctl(_PR_SET_PDEATHSIG, c_ulong(signal.SIGKILL))
         for standard, descriptor in enumerate(outputs, start=1):
@@ -166,4 +172,5 @@ def _become_worker(supervisor: socket.socket, outputs: list[int]) -> ForkRequest
     supervisor.close()
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     renew.worker(order.set, order.unset)
+    renew.introduce(order.argv)
     return order
