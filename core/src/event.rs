@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::types::{
-    Absence, Attempt, Blame, Exit, Line, NodeHistory, NodeName, PeerFault, Restart, Round, Signal,
+    Absence, Attempt, Blame, Exit, Findings, Hang, Line, NodeHistory, NodeName, PeerFault, Restart,
+    Round, Signal,
 };
 
 /// Something that happened in the job, as one node saw it.
@@ -65,6 +66,10 @@ pub enum Event {
     OthersNotReady,
     /// Every node is ready, and this one starts its workers.
     RoundStarted { round: Round, workers: usize },
+    /// The round has shown its first sign of training, on some node.
+    Training,
+    /// The ranks that are awaited or slow have changed.
+    Findings(Findings),
     /// A worker has exited. `worker` is its number on this node.
     WorkerExited { worker: usize, exit: Exit },
     /// Other nodes' workers are taking their time to finish.
@@ -80,8 +85,8 @@ pub enum Event {
     SignalPassedOn { signal: Signal, was_needed: bool },
     /// The workers are stopped because the job's time has run out.
     TimedOut { limit: Duration },
-    /// The workers are stopped because no node has written anything.
-    Hung { limit: Duration },
+    /// The workers are stopped because the job has hung.
+    Hung(Hang),
     /// The workers are stopped because of another node. `None` is for a failed worker, since which
     /// one failed first is not known yet.
     StoppedByOthers(Option<Blame>),

@@ -17,6 +17,7 @@
 //! | Module | Holds |
 //! |---|---|
 //! | [`types`] | Signals, exits, policies, results, and the rule that picks a root cause |
+//! | [`diagnosis`] | Which rank the others wait for, and which is slow |
 //! | [`event`] | What the machines tell their operator |
 //! | [`protocol`] | The messages, and the encrypted channel that carries them |
 //! | [`agent`], [`collective`] | A node's part in each round, and in its workers' exchanges |
@@ -30,6 +31,7 @@
 pub mod agent;
 pub mod collective;
 pub mod coordinator;
+pub mod diagnosis;
 pub mod endpoint;
 pub mod event;
 pub mod protocol;

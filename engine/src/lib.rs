@@ -13,8 +13,11 @@
 //! | [`control`] | The local socket on which workers call their collectives | |
 //! | [`store`] | The clients of etcd and Kubernetes, which hold a job's record | |
 //! | [`net`] | The link's sockets and thread, which move bytes and decide nothing | `process`, `store` |
-//! | [`workers`] | One attempt's processes, the fork server, and the evidence of a failure | `process`, `output` |
+//! | `python` | The Python that is put into workers, and how to talk to it | |
+//! | `probe` | What the probes in one attempt's workers say | `process`, `python` |
+//! | [`workers`] | One attempt's processes, the fork server, standbys, and the evidence of a failure | `process`, `output`, `python`, `probe` |
 //! | [`observe`] | The readers of the job's events: the log, and the record behind the report | `output` |
+//! | [`status`] | The socket on which a running job is asked about itself | `process`, `control`, `observe` |
 //! | [`supervisor`] | The event loop | All of them |
 
 #![warn(unreachable_pub)]
@@ -24,7 +27,10 @@ pub mod devices;
 pub mod net;
 pub mod observe;
 pub mod output;
+mod probe;
 pub mod process;
+mod python;
+pub mod status;
 pub mod store;
 pub mod supervisor;
 pub mod workers;

@@ -46,7 +46,7 @@ fn everything_after_the_first_word_is_the_commands() {
 #[test]
 fn bytes_that_are_not_text_arrive_unchanged() {
     let odd = |prefix: &str| [prefix.as_bytes(), b"\xff\xc3(\xf4\x8f\xbf\xbf"].concat();
-    let script = r#"printf '%s|%s|%s|%s' "$0" "$INHERITED" "$GIVEN" "${PYTHONPATH#*:}""#;
+    let script = r#"printf '%s|%s|%s|%s' "$0" "$INHERITED" "$GIVEN" "${PYTHONPATH##*:}""#;
     let mut command = muster(&["run", "--framework", "jax", "--env"]);
     command
         .arg(OsStr::from_bytes(&odd("GIVEN=c")))

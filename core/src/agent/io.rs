@@ -35,8 +35,14 @@ pub enum Input {
         /// What is known of the worker that failed first.
         failure: Option<Box<FailedWorker>>,
     },
-    /// A worker has written something.
+    /// A worker has written something or, if only certain lines count, such a line.
     Output,
+    /// A worker has shown a sign of training.
+    Training,
+    /// For how long a worker has been in its collective, if one is waiting. The longest wait counts.
+    Waiting(Option<Duration>),
+    /// Whether a worker is at a debugger's prompt.
+    Debugging(bool),
     /// Whether workers are being held up by a destination that takes no more.
     OutputBlocked(bool),
     /// muster has received one of [`Signal::PASSED_ON`].
@@ -136,6 +142,8 @@ pub enum Command {
 pub struct Summary {
     /// When it began.
     pub began: Duration,
+    /// When it began to end.
+    pub ran_until: Duration,
     /// The first reason that there was to end it.
     pub ending: Ending,
     /// What this node would exit with, were it alone.

@@ -58,7 +58,8 @@ impl Agent {
                     true => workers.fence(now, blame.clone()),
                     false => workers.halt(now, Some(blame.clone())),
                 }
-                self.is_suspended = workers.is_suspended();
+                let is_suspended = workers.is_suspended();
+                self.note_suspended(now, is_suspended);
                 self.detached_by = Some(blame);
             }
             (State::Planning | State::AwaitingStart(_) | State::AwaitingResult, _) => {
@@ -90,10 +91,16 @@ impl Agent {
             _ if round != self.round() || self.detached_by.is_some() => {}
             (CoordinatorMessage::Start, State::AwaitingStart(workers)) => {
                 (self.state, self.notice_at) = (State::Working, None);
-                (self.quiet_since, self.is_reported_quiet) =
-                    (self.quiet_since.and(Some(now)), false);
+                self.first_step = None;
+                self.watchdog.begin_round(now);
                 self.emit(Event::RoundStarted { round, workers });
                 self.start_workers(now, workers);
+            }
+            (CoordinatorMessage::Reached(milestone), State::Working | State::AwaitingResult) => {
+                self.reach(now, milestone);
+            }
+            (CoordinatorMessage::Account(overview), _) if let Some(attempt) = &mut self.attempt => {
+                attempt.overview = Some(overview)
             }
             (CoordinatorMessage::Stop(reason), State::Working) => self.halt(now, reason),
             (
@@ -115,7 +122,8 @@ impl Agent {
     fn halt(&mut self, now: Duration, reason: Option<Blame>) {
         if let Some(workers) = &mut self.workers {
             workers.halt(now, reason);
-            self.is_suspended = workers.is_suspended();
+            let is_suspended = workers.is_suspended();
+            self.note_suspended(now, is_suspended);
         }
     }
 }

@@ -9,6 +9,7 @@ mod lifecycle;
 mod link;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -20,10 +21,11 @@ pub use lifecycle::DUPLICATE_WINDOW;
 use crate::event::Event;
 use crate::protocol::{AgentMessage, Assignment, Envelope};
 use crate::types::{
-    Attempt, Blame, Cause, Ending, FailedWorker, Policy, Restart, Round, RoundResult, Scheduler,
-    Signal, WorkerOutcome,
+    Attempt, Blame, Cause, Ending, FailedWorker, Hang, HangRules, Milestone, Policy, Restart,
+    Round, RoundResult, Scheduler, Signal, WorkerOutcome,
 };
 use lifecycle::Lifecycle;
+use watchdog::{Pause, Watchdog};
 
 /// How long the other nodes may take before the operator is told that this one waits for them.
 const SLOW_PEERS_NOTICE: Duration = Duration::from_secs(5);
@@ -74,16 +76,17 @@ pub struct Agent {
     result: Option<RoundResult>,
     has_stop_signal: bool,
     is_suspended: bool,
-    /// When a worker last wrote, or `None` while output is blocked.
-    quiet_since: Option<Duration>,
-    /// What the coordinator was last told of that in this round.
-    is_reported_quiet: bool,
+    watchdog: Watchdog,
+    /// When the round showed its first sign of training.
+    first_step: Option<Duration>,
     outputs: VecDeque<Output>,
 }
 
 impl Agent {
     /// An agent that has yet to get its assignment.
     pub fn new(policy: Policy, has_peers: bool) -> Self {
+        let mut watchdog = Watchdog::default();
+        watchdog.hang_timeout = policy.hang_timeout;
         Self {
             policy,
             scheduler: Scheduler::default(),
@@ -102,15 +105,21 @@ impl Agent {
             result: None,
             has_stop_signal: false,
             is_suspended: false,
-            quiet_since: Some(Duration::ZERO),
-            is_reported_quiet: false,
+            watchdog,
+            first_step: None,
             outputs: VecDeque::new(),
         }
     }
 
     /// Replaces the rules, which are known in full only once the platform is.
     pub fn configure(&mut self, policy: Policy, scheduler: Scheduler) {
+        self.watchdog.hang_timeout = policy.hang_timeout;
         (self.policy, self.scheduler) = (policy, scheduler);
+    }
+
+    /// Adds to what counts as a hang.
+    pub fn set_hang_rules(&mut self, rules: HangRules) {
+        self.watchdog.rules = rules;
     }
 
     /// This node's latest place in the job.
@@ -164,9 +173,20 @@ impl Agent {
             Input::Concluded { summary, workers, failure } => {
                 self.on_concluded(now, &summary, workers, failure)
             }
-            Input::Output => self.quiet_since = self.quiet_since.and(Some(now)),
-            Input::OutputBlocked(true) => self.quiet_since = None,
-            Input::OutputBlocked(false) => self.quiet_since = self.quiet_since.or(Some(now)),
+            Input::Output => {
+                self.watchdog.note_output(now);
+                if self.watchdog.rules.start_timeout.is_some() {
+                    self.announce(now, Milestone::FirstLine);
+                }
+            }
+            Input::Training => self.announce(now, Milestone::Training),
+            Input::Waiting(age) => {
+                self.watchdog.note_waiting(age.map(|age| now.saturating_sub(age)))
+            }
+            Input::Debugging(holds) => self.watchdog.set_pause(now, Pause::Debugger, holds),
+            Input::OutputBlocked(holds) => {
+                self.watchdog.set_pause(now, Pause::OutputBlocked, holds)
+            }
             Input::Signal { signal, is_typed } => self.on_signal(now, signal, is_typed),
             Input::Suspended => self.set_suspended(now, true),
             Input::Resumed => self.set_suspended(now, false),
@@ -191,7 +211,7 @@ impl Agent {
     pub fn poll_timeout(&self) -> Option<Duration> {
         let workers = self.workers.as_ref().and_then(Lifecycle::poll_timeout);
         let timeout = self.policy.timeout.filter(|_| self.leaving.is_none());
-        let silence = self.hang_deadline().filter(|_| !self.is_reported_quiet);
+        let silence = self.watchdog.deadline().filter(|_| self.is_watching());
         [self.planning_time(), workers, timeout, silence, self.notice_at, self.leave_at]
             .into_iter()
             .flatten()
@@ -224,7 +244,9 @@ impl Agent {
             self.emit(Event::Planning { round: self.round() });
             self.outputs.push_back(Output::Plan(self.round()));
         }
-        self.report_silence(now);
+        for message in self.watchdog.report(now, self.is_watching()) {
+            self.send(message);
+        }
     }
 
     fn planning_time(&self) -> Option<Duration> {
@@ -269,9 +291,30 @@ impl Agent {
 
     fn set_suspended(&mut self, now: Duration, is_suspended: bool) {
         // Also after a SIGSTOP, of which SIGCONT is the only sign.
-        self.quiet_since = self.quiet_since.and(Some(now));
-        self.is_suspended = is_suspended;
+        self.watchdog.restart(now);
+        self.note_suspended(now, is_suspended);
         self.workers.iter_mut().for_each(|workers| workers.set_suspended(now, is_suspended));
+    }
+
+    fn note_suspended(&mut self, now: Duration, is_suspended: bool) {
+        self.is_suspended = is_suspended;
+        self.watchdog.set_pause(now, Pause::Suspended, is_suspended);
+    }
+
+    /// Tells the coordinator that the workers here have reached a milestone, unless it knows.
+    fn announce(&mut self, now: Duration, milestone: Milestone) {
+        if self.state == State::Working && self.reach(now, milestone) {
+            self.send(AgentMessage::Reached(milestone));
+        }
+    }
+
+    fn reach(&mut self, now: Duration, milestone: Milestone) -> bool {
+        let is_news = self.watchdog.reach(now, milestone);
+        if is_news && milestone == Milestone::Training {
+            self.first_step = Some(now);
+            self.emit(Event::Training);
+        }
+        is_news
     }
 
     /// Asks the coordinator to end the job.
@@ -353,7 +396,7 @@ impl Agent {
             Ending::Failed => failure.map(Cause::Failed),
             Ending::Stopped(signal) => Some(Cause::Stopped(signal)),
             Ending::TimedOut => Some(Cause::TimedOut),
-            Ending::Hung => Some(Cause::Hung),
+            Ending::Hung => Some(Cause::Hung(Hang::default())),
             Ending::Aborted => {
                 self.leaving.clone().or(self.result.as_ref().and_then(|it| it.cause().cloned()))
             }
@@ -362,9 +405,22 @@ impl Agent {
             cause.clone().map(|cause| Blame { node: None, cause }),
             summary.status,
         );
-        let Summary { began, onset, status, ending, .. } = *summary;
+        let Summary { began, ran_until, onset, status, ending, .. } = *summary;
         let (round, duration) = (self.round(), now - began);
-        let attempt = Attempt { round, began, duration, result, workers };
+        let ran_for = ran_until - began;
+        let first_step = self.first_step.take().map(|time| time.saturating_sub(began).min(ran_for));
+        let attempt = Attempt {
+            round,
+            began,
+            duration,
+            ran_for,
+            first_step,
+            overview: None,
+            result,
+            workers,
+        };
+        self.watchdog.note_waiting(None);
+        self.watchdog.set_pause(now, Pause::Debugger, false);
         if self.state == State::SettingUp {
             return self.outputs.push_back(Output::StepEnded(attempt.into()));
         }
@@ -382,20 +438,11 @@ impl Agent {
         }
     }
 
-    /// Often only rank 0 prints, so the coordinator decides whether the job has hung. A node that
-    /// has finished goes on counting, since the job hangs only so long after its last line anywhere.
-    fn hang_deadline(&self) -> Option<Duration> {
-        let is_counting = matches!(self.state, State::Working | State::AwaitingResult)
-            && !self.is_suspended
-            && !self.workers.as_ref().is_some_and(Lifecycle::has_failure);
-        self.quiet_since.filter(|_| is_counting)?.checked_add(self.policy.hang_timeout?)
-    }
-
-    fn report_silence(&mut self, now: Duration) {
-        let is_quiet = self.hang_deadline().is_some_and(|deadline| now >= deadline);
-        if mem::replace(&mut self.is_reported_quiet, is_quiet) != is_quiet {
-            self.send(AgentMessage::Quiet(is_quiet));
-        }
+    /// A node that has finished goes on counting, since the job hangs only so long after its last
+    /// line anywhere.
+    fn is_watching(&self) -> bool {
+        matches!(self.state, State::Working | State::AwaitingResult)
+            && !self.workers.as_ref().is_some_and(Lifecycle::has_failure)
     }
 
     fn wait_for_others(&mut self, now: Duration, state: State) {

@@ -110,6 +110,16 @@ impl NodePool {
         self.nodes.get_mut(&id)
     }
 
+    pub(super) fn ids(&self) -> impl Iterator<Item = AgentId> + '_ {
+        self.nodes.keys().copied()
+    }
+
+    /// The host of a node that is there, or was.
+    pub(super) fn host_by_id(&self, id: AgentId) -> Line {
+        let former = || self.former.iter().rfind(|it| it.id == id).map(|it| it.host.clone());
+        self.get(id).map(|node| self.host_of(node)).or_else(former).unwrap_or_default()
+    }
+
     /// How many nodes there are that are not leaving.
     pub(super) fn staying_count(&self) -> u32 {
         (self.nodes.len() - self.departures.len()) as u32

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::types::{Policy, Restart};
 
-/// A round that lasts this long is not part of a crash loop.
-const STABLE_AFTER: Duration = Duration::from_secs(60);
+/// A round that lasts this long is not part of a crash loop, even if it showed no sign of training.
+const STABLE_AFTER: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A command that cannot be executed, or is not found, will be no better the next time.
@@ -14,7 +14,7 @@ const NEVER_RETRIED: [u8; 2] = [126, 127];
 pub(super) struct Restarts {
     policy: Policy,
     used: u32,
-    /// Rounds in a row that failed before they were stable.
+    /// Rounds in a row that failed before they got anywhere.
     crashes: u32,
 }
 
@@ -36,9 +36,9 @@ impl Restarts {
     }
 
     /// Uses one, after a round that failed when it had lasted for `duration`.
-    pub(super) fn take(&mut self, duration: Duration) -> Restart {
+    pub(super) fn take(&mut self, duration: Duration, has_trained: bool) -> Restart {
         self.used += 1;
-        self.crashes = if duration < STABLE_AFTER { self.crashes + 1 } else { 0 };
+        self.crashes = if has_trained || duration >= STABLE_AFTER { 0 } else { self.crashes + 1 };
         // Nothing for one crash, which may be bad luck; then twice as long each time.
         let delay = self.crashes.checked_sub(2).map_or(Duration::ZERO, |doublings| {
             FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACKOFF)

@@ -1,10 +1,11 @@
 //! One round: the barrier before it, what its agents report, and its root cause.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
 use crate::types::root_cause::{self, Kind};
-use crate::types::{Blame, Cause, RoundResult};
+use crate::types::{Blame, Cause, Hang, Milestone, RoundResult};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -54,6 +55,7 @@ pub(super) struct Conclusion {
     /// Whether the workers of several agents failed, and not just because a peer had gone.
     pub(super) has_failed_on_several: bool,
     pub(super) duration: Duration,
+    pub(super) has_trained: bool,
     /// The first agent that was lost while it still had workers.
     pub(super) lost: Option<Blame>,
 }
@@ -64,6 +66,14 @@ pub(super) struct RoundState {
     started: Duration,
     planned: Tally,
     quiet: Tally,
+    stalled: Tally,
+    paused: Tally,
+    /// The latest limits that agents have found to have run out.
+    silence: Hang,
+    stall: Hang,
+    /// When an agent last came out of a pause. The others' waits say nothing until then.
+    resumed: Option<Duration>,
+    reached: BTreeSet<Milestone>,
     /// When the agents that were lost after they had finished have surely been quiet for long enough.
     lost_quiet_at: Duration,
     done: Tally,
@@ -79,12 +89,18 @@ pub(super) struct RoundState {
 
 impl RoundState {
     pub(super) fn new(now: Duration, size: usize) -> Self {
-        let [planned, quiet, done, succeeded, failed] = [size; 5].map(Tally::new);
+        let [planned, quiet, stalled, paused, done, succeeded, failed] = [size; 7].map(Tally::new);
         Self {
             phase: Phase::Planning,
             started: now,
             planned,
             quiet,
+            stalled,
+            paused,
+            silence: Hang::default(),
+            stall: Hang::default(),
+            resumed: None,
+            reached: BTreeSet::new(),
             lost_quiet_at: Duration::ZERO,
             done,
             succeeded,
@@ -142,8 +158,29 @@ impl RoundState {
         was_running
     }
 
-    pub(super) fn note_quiet(&mut self, agent: usize, is_quiet: bool) {
-        self.quiet.set(agent, is_quiet);
+    pub(super) fn note_quiet(&mut self, agent: usize, silence: Option<Hang>) {
+        self.quiet.set(agent, silence.is_some());
+        self.silence = silence.unwrap_or(self.silence);
+    }
+
+    pub(super) fn note_stalled(&mut self, agent: usize, stall: Option<Hang>) {
+        self.stalled.set(agent, stall.is_some());
+        self.stall = stall.unwrap_or(self.stall);
+    }
+
+    pub(super) fn note_paused(&mut self, now: Duration, agent: usize, is_paused: bool) {
+        if self.paused.set(agent, is_paused) && !is_paused {
+            self.resumed = Some(now);
+        }
+    }
+
+    /// Gives whether this agent is the first to reach it.
+    pub(super) fn note_reached(&mut self, milestone: Milestone) -> bool {
+        self.reached.insert(milestone)
+    }
+
+    pub(super) fn has_reached(&self, milestone: Milestone) -> bool {
+        self.reached.contains(&milestone)
     }
 
     /// A lost agent can no longer say when it falls quiet, and may have written a moment ago.
@@ -153,9 +190,15 @@ impl RoundState {
         }
     }
 
-    /// From when the round counts as hung, if every agent is quiet.
-    pub(super) fn hung_from(&self) -> Option<Duration> {
-        (self.phase == Phase::Running && self.quiet.is_unanimous()).then_some(self.lost_quiet_at)
+    /// From when the round counts as hung, if every agent is quiet or any has stalled.
+    pub(super) fn hung_from(&self) -> Option<(Duration, Hang)> {
+        let silent = self.quiet.is_unanimous().then_some((self.lost_quiet_at, self.silence));
+        let stalls_from =
+            self.resumed.map_or(Duration::ZERO, |at| at.saturating_add(self.stall.limit));
+        let stalled =
+            (self.stalled.count > 0 && self.paused.count == 0).then_some((stalls_from, self.stall));
+        let earliest = silent.into_iter().chain(stalled).min_by_key(|&(time, _)| time);
+        earliest.filter(|_| self.phase == Phase::Running)
     }
 
     pub(super) fn note_failure(&mut self, onset: Duration, agent: Option<usize>, blame: Blame) {
@@ -203,6 +246,7 @@ impl RoundState {
             blamed,
             has_failed_on_several: self.failed.count > 1,
             duration: now - self.started,
+            has_trained: self.has_reached(Milestone::Training),
             lost: self.lost.take(),
         }
     }

@@ -125,7 +125,18 @@ impl Client {
                 outputs.event(Event::NodeLeftOut { node, failures })
             }
             (Message::Cleared(node), None) => outputs.event(Event::NodeCleared { node }),
-            (message @ (Message::Start | Message::Stop(_) | Message::Result(_)), None) => {
+            (Message::Findings(findings), None) => outputs.event(Event::Findings(findings)),
+            (
+                message @ (Message::Start
+                | Message::Stop(_)
+                | Message::Result(_)
+                | Message::Reached(_)
+                | Message::Survey(_)
+                | Message::Overview(_)
+                | Message::Account(_)
+                | Message::Imports(_)),
+                None,
+            ) => {
                 outputs.deliver(LinkEvent::Message(Envelope { round, message }));
             }
             (Message::Payload { from, bytes }, None) => {

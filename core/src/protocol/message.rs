@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{AgentRanks, Heartbeat, Hello, Introduction, WorldLayout};
 use crate::types::{
-    AgentId, Blame, Cause, Line, MissingNodes, NodeHistory, NodeName, Paragraph, PeerFault, Round,
-    RoundResult,
+    AgentId, Blame, Cause, Findings, Hang, ImportStep, Line, Milestone, MissingNodes, NodeHistory,
+    NodeName, Observation, Overview, Paragraph, PeerFault, Round, RoundResult,
 };
 
 /// A message with its sender's round, so that a late one cannot be taken for news of the next.
@@ -32,8 +32,25 @@ pub enum AgentMessage {
     Ready,
     /// The agent has its plan for the round, and can start.
     Planned,
-    /// Whether its workers have written nothing for as long as the hang timeout.
-    Quiet(bool),
+    /// The limit for which its workers have written nothing, if they have not.
+    Quiet(Option<Hang>),
+    /// The limit for which one of its workers has waited in a collective, if one has.
+    Stalled(Option<Hang>),
+    /// Whether its workers are held up for a reason that is no hang, such as a debugger.
+    Paused(bool),
+    /// Its workers have got this far.
+    Reached(Milestone),
+    /// What it sees of its workers: after a change, and once more before `Done`.
+    Observed(Box<Observation>),
+    /// It wants an overview of the job.
+    WantsSurvey {
+        /// Whether the overview is to have every rank's stack.
+        wants_stacks: bool,
+    },
+    /// Its answer to the survey with this number.
+    Surveyed(u32, Box<Observation>),
+    /// What a worker of the first member has imported so far.
+    Imports(Vec<ImportStep>),
     /// One of its workers has failed. Which failed first is known only when all are gone.
     Failing,
     /// One of its workers has failed, but only says that a peer has gone.
@@ -102,6 +119,18 @@ pub enum CoordinatorMessage {
     Cleared(NodeName),
     /// What has become of the job's nodes so far.
     Nodes(Vec<NodeHistory>),
+    /// Some node's workers have got this far.
+    Reached(Milestone),
+    /// The ranks that are awaited or slow have changed.
+    Findings(Findings),
+    /// Asks what the agent sees of its workers.
+    Survey(Survey),
+    /// What a survey has found, for an agent that wanted one.
+    Overview(Box<Overview>),
+    /// What all members saw as the round ended. One of them gets it, just before the result.
+    Account(Box<Overview>),
+    /// What the job's workers import, for a spare to import ahead.
+    Imports(Vec<ImportStep>),
     /// A collective's bytes.
     Payload {
         /// The ranks of the sender's workers.
@@ -114,6 +143,15 @@ pub enum CoordinatorMessage {
     Goodbye,
     /// The coordinator has lost its lease, and has killed its own workers.
     Resigned(PeerFault),
+}
+
+/// A question to every node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survey {
+    /// Tells its answers from late ones to an earlier survey.
+    pub number: u32,
+    /// Whether each worker is to be asked for its stack.
+    pub wants_stacks: bool,
 }
 
 /// The answer to a hello that is accepted.

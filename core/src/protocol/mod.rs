@@ -18,6 +18,7 @@ mod tests;
 mod version_1;
 
 use std::ops::Range;
+use std::time::Duration;
 
 pub use assignment::{AgentRanks, Assignment, WorldLayout};
 pub use bytes::Bytes;
@@ -28,7 +29,7 @@ pub use heartbeat::Heartbeat;
 pub(crate) use heartbeat::{HEARTBEATS_PER_TIMEOUT, heartbeat_interval};
 pub(crate) use hello::{Call, Hello, Introduction, PROTOCOL_VERSION, Past};
 pub(crate) use message::Message;
-pub use message::{Admission, AgentMessage, CoordinatorMessage, Envelope, Term};
+pub use message::{Admission, AgentMessage, CoordinatorMessage, Envelope, Survey, Term};
 pub use store::{
     LeaseState, Record, RoundRecord, StoreAnswer, StoreError, StoreRequest, Stored, Version,
 };
@@ -38,6 +39,9 @@ use crate::types::{Blame, Round};
 
 /// The most bytes in one payload of a collective: 16 MiB, and room for its own framing.
 pub const MAX_PAYLOAD_BYTES: usize = (16 << 20) + (64 << 10);
+
+/// How long the coordinator waits for the answers to a survey.
+pub const SURVEY_TIMEOUT: Duration = Duration::from_millis(1_400);
 
 /// What a node's endpoint hands to the rest of the node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +57,7 @@ pub enum LinkEvent {
         /// Whether the job may go on without waiting for the workers here to stop.
         may_be_replaced: bool,
     },
-    /// `Start`, `Stop` or `Result`. Before the assignment, only a last result.
+    /// A message about a round or its workers. Before the assignment, only a last result.
     Message(Envelope<CoordinatorMessage>),
     /// A collective's bytes: from node 0, or at node 0 from any other.
     Payload {

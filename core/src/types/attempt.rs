@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Exit, Round, RoundResult};
+use serde::{Deserialize, Serialize};
+
+use super::{Exit, Overview, Round, RoundResult};
 
 /// One start of this node's workers, until all their processes were gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +15,12 @@ pub struct Attempt {
     pub began: Duration,
     /// How long it lasted.
     pub duration: Duration,
+    /// How long it ran before it began to end.
+    pub ran_for: Duration,
+    /// How long after its beginning the job showed its first sign of training, if it did.
+    pub first_step: Option<Duration>,
+    /// Every node's workers, on the node that tells of the round in full.
+    pub overview: Option<Box<Overview>>,
     /// How the round ended for the whole job.
     pub result: RoundResult,
     /// This node's workers, up to the first that could not be started.
@@ -35,7 +43,7 @@ pub struct WorkerOutcome {
 }
 
 /// How one worker ended, and whether that was its own doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerExit {
     /// `None` if it outlasted SIGKILL.
     pub exit: Option<Exit>,

@@ -1,10 +1,15 @@
 //! The values that every other module shares.
 
 mod attempt;
+mod diagnosis;
 mod elasticity;
 mod fault;
+mod hang;
+mod imports;
 mod node_history;
+mod observation;
 mod policy;
+mod ranks;
 mod result;
 pub mod root_cause;
 mod signal;
@@ -15,10 +20,18 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use attempt::{Attempt, WorkerExit, WorkerOutcome};
+pub use diagnosis::{Diagnosis, DiagnosisKind, Findings, Straggler, Suspect, Wait};
 pub use elasticity::Elasticity;
 pub use fault::{Absence, MissingNodes, NodeName, PeerFault};
+pub use hang::{Hang, HangKind, HangRules, Milestone};
+pub use imports::ImportStep;
 pub use node_history::{NodeHistory, NodeState};
+pub use observation::{
+    Activity, Call, CallState, JobPhase, MetricSummary, NodeView, Observation, Overview, Partners,
+    StackGroup, TimeSpent, WorkerState,
+};
 pub use policy::{Deadline, Policy, Scheduler};
+pub use ranks::Ranks;
 pub use result::{
     Blame, Cause, Ending, FailedWorker, Restart, RestartBlocker, RoundResult, Shortage,
 };

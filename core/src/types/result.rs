@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absence, Exit, Line, MissingNodes, NodeName, Paragraph, PeerFault, STATUS_ABORTED,
-    STATUS_TIMED_OUT, Signal,
+    Absence, Diagnosis, Exit, Hang, Line, MissingNodes, NodeName, Paragraph, PeerFault,
+    STATUS_ABORTED, STATUS_TIMED_OUT, Signal,
 };
 
 /// The kind of end that an attempt, or the job, came to.
@@ -40,6 +40,12 @@ pub struct RoundResult {
     pub restart_blocker: Option<RestartBlocker>,
     /// A node that was lost with its workers, if neither of the other fields names it.
     pub also_lost: Option<Blame>,
+    /// Who was awaited, if the round ended because ranks had waited too long.
+    pub diagnosis: Option<Box<Diagnosis>>,
+    /// For how long the round had got nowhere when it ended.
+    pub stalled_for: Duration,
+    /// The node that tells of the round in full, in a round of several.
+    pub teller: Option<NodeName>,
 }
 
 /// The terms on which another round follows.
@@ -64,7 +70,20 @@ pub enum RestartBlocker {
 impl RoundResult {
     /// The last result of a job.
     pub fn last(blame: Option<Blame>, status: u8) -> Self {
-        Self { blame, status, restart: None, restart_blocker: None, also_lost: None }
+        let stalled_for = match &blame {
+            Some(Blame { cause: Cause::Hung(hang), .. }) => hang.limit,
+            _ => Duration::ZERO,
+        };
+        Self {
+            blame,
+            status,
+            restart: None,
+            restart_blocker: None,
+            also_lost: None,
+            diagnosis: None,
+            stalled_for,
+            teller: None,
+        }
     }
 
     /// The end of a job that has no workers to give a status.
@@ -113,8 +132,8 @@ pub enum Cause {
     Stopped(Signal),
     /// The job's time ran out.
     TimedOut,
-    /// No worker on any node wrote anything for too long.
-    Hung,
+    /// The job got nowhere for too long.
+    Hung(Hang),
     /// The node is dead, frozen or cut off.
     Lost(PeerFault),
     /// The rendezvous ran out of time.
@@ -155,7 +174,7 @@ impl Cause {
             Self::Failed(_) => Ending::Failed,
             Self::Stopped(signal) => Ending::Stopped(*signal),
             Self::TimedOut => Ending::TimedOut,
-            Self::Hung => Ending::Hung,
+            Self::Hung(_) => Ending::Hung,
             Self::Growing { .. } => Ending::Stopped(Signal::TERM),
             Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) | Self::TooFewNodes(_) => {
                 Ending::Aborted
@@ -168,7 +187,7 @@ impl Cause {
         match self {
             Self::Failed(worker) => worker.exit.status().max(1),
             Self::Stopped(signal) => signal.status(),
-            Self::TimedOut | Self::Hung => STATUS_TIMED_OUT,
+            Self::TimedOut | Self::Hung(_) => STATUS_TIMED_OUT,
             Self::Growing { .. } => Signal::TERM.status(),
             Self::Lost(_) | Self::Absent(_) | Self::Aborted(_) | Self::TooFewNodes(_) => {
                 STATUS_ABORTED
@@ -178,7 +197,7 @@ impl Cause {
 
     /// Whether starting the workers again could cure it.
     pub fn allows_restart(&self) -> bool {
-        matches!(self, Self::Failed(_) | Self::Hung)
+        matches!(self, Self::Failed(_) | Self::Hung(_))
     }
 }
 

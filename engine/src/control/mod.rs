@@ -2,13 +2,15 @@
 //! lasts one round.
 
 mod client;
-mod socket;
+pub(crate) mod socket;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
 use std::time::Instant;
 
 use muster_core::collective::{Effect, LocalCollective, Reach};
@@ -23,6 +25,8 @@ pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
 /// One node's end of its workers' calls in one round. It never blocks.
 pub(crate) struct ControlSocket {
     round: Round,
+    /// The socket is abstract, so it has no file to outlive the job and no limit on its length.
+    name: String,
     socket: Socket,
     collective: LocalCollective,
 }
@@ -34,7 +38,9 @@ impl ControlSocket {
         reach: Reach,
         ranks: impl IntoIterator<Item = u32>,
     ) -> io::Result<Self> {
-        Ok(Self { round, socket: Socket::open()?, collective: LocalCollective::new(reach, ranks) })
+        let name = format!("muster/exchange/{:016x}", getrandom::u64()?);
+        let socket = Socket::open(&SocketAddr::from_abstract_name(&name)?)?;
+        Ok(Self { round, name, socket, collective: LocalCollective::new(reach, ranks) })
     }
 
     pub(crate) fn round(&self) -> Round {
@@ -43,7 +49,7 @@ impl ControlSocket {
 
     /// The value for [`SOCKET_VARIABLE`].
     pub(crate) fn address(&self) -> &str {
-        self.socket.name()
+        &self.name
     }
 
     /// Readable when [`Self::serve`] has work to do.

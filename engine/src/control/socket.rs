@@ -1,12 +1,10 @@
-//! The supervisor's end of the workers' socket. A connection carries one call and its answer.
+//! The supervisor's end of a local socket. A connection carries one call and its answer.
 //!
-//! The socket is abstract, so it has no file to outlive the job and no limit on the length of a
-//! directory. It has no permissions either, so each caller's user is checked instead.
+//! An abstract socket has no permissions, so each caller's user is checked.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -23,8 +21,7 @@ const EVENTS_AT_ONCE: usize = 256;
 const LENGTH_BYTES: usize = 4;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-pub(super) struct Socket {
-    name: String,
+pub(crate) struct Socket {
     listener: UnixListener,
     /// Watches all the descriptors, so that the supervisor waits on one.
     poll: Poll,
@@ -54,29 +51,24 @@ enum Progress {
 }
 
 impl Socket {
-    pub(super) fn open() -> io::Result<Self> {
-        let name = format!("muster/exchange/{:016x}", getrandom::u64()?);
-        let mut listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    pub(crate) fn open(address: &SocketAddr) -> io::Result<Self> {
+        let mut listener = UnixListener::bind_addr(address)?;
         let poll = Poll::new()?;
         poll.registry().register(&mut listener, token_of(LISTENER), Interest::READABLE)?;
         let connections = HashMap::new();
-        Ok(Self { name, listener, poll, connections, latest: LISTENER, retry_at: None })
+        Ok(Self { listener, poll, connections, latest: LISTENER, retry_at: None })
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.poll.registry().as_fd()
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         self.retry_at
     }
 
     /// Does what can be done without waiting, and returns the calls that have arrived in full.
-    pub(super) fn serve(&mut self) -> Vec<(Caller, Vec<u8>)> {
+    pub(crate) fn serve(&mut self) -> Vec<(Caller, Vec<u8>)> {
         if self.retry_at.is_some() {
             self.accept();
         }
@@ -93,7 +85,7 @@ impl Socket {
         calls
     }
 
-    pub(super) fn answer(&mut self, callers: &[Caller], message: &[u8]) {
+    pub(crate) fn answer(&mut self, callers: &[Caller], message: &[u8]) {
         let frame = framed(message);
         for &caller in callers {
             if let Some(connection) = self.connections.get_mut(&caller) {
@@ -164,12 +156,12 @@ impl Connection {
 }
 
 /// A message after its length, as it travels on the socket.
-pub(super) fn framed(message: &[u8]) -> Bytes {
+pub(crate) fn framed(message: &[u8]) -> Bytes {
     [&(message.len() as u32).to_be_bytes(), message].concat().into()
 }
 
 /// Reads one message. If that would block, `received` keeps the part that came.
-pub(super) fn read_frame(mut stream: impl Read, received: &mut Vec<u8>) -> io::Result<Vec<u8>> {
+pub(crate) fn read_frame(mut stream: impl Read, received: &mut Vec<u8>) -> io::Result<Vec<u8>> {
     loop {
         let length = received.first_chunk().map_or(0, |&bytes| u32::from_be_bytes(bytes) as usize);
         if length > MAX_MESSAGE_BYTES {

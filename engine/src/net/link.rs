@@ -25,7 +25,7 @@ use crate::store::Store;
 pub struct Link(Kind);
 
 enum Kind {
-    /// A job of one has no sockets and no timers, so it needs no thread.
+    /// A job of one has no sockets, so it needs no thread.
     Alone { endpoint: Box<Endpoint>, started: Instant },
     /// The thread keeps up the heartbeats while the supervisor is busy, as in starting workers.
     Threaded(LinkThread),
@@ -43,8 +43,10 @@ struct LinkThread {
 
 impl Link {
     /// The link of a job of one node to its own coordinator.
-    pub fn alone(policy: Policy) -> Self {
-        let endpoint = Endpoint::new(RendezvousConfig::alone(policy), AgentId([0; _]));
+    pub fn alone(policy: Policy, host: &str) -> Self {
+        let mut config = RendezvousConfig::alone(policy);
+        config.agent.hostname = host.into();
+        let endpoint = Endpoint::new(config, AgentId([0; _]));
         Self(Kind::Alone { endpoint: endpoint.into(), started: Instant::now() })
     }
 
@@ -83,13 +85,22 @@ impl Link {
     /// All that has come, in order.
     pub fn receive(&mut self) -> Vec<LinkEvent> {
         match &mut self.0 {
-            Kind::Alone { endpoint, .. } => {
+            Kind::Alone { endpoint, started } => {
+                if endpoint.poll_timeout().is_some_and(|due| started.elapsed() >= due) {
+                    endpoint.handle(started.elapsed(), Input::Tick);
+                }
                 let delivered =
                     |output| if let Output::Deliver(event) = output { Some(event) } else { None };
                 std::iter::from_fn(|| endpoint.poll_output()).filter_map(delivered).collect()
             }
             Kind::Threaded(thread) => thread.receive(),
         }
+    }
+
+    /// When to call [`Self::receive`] even if the descriptor stays silent.
+    pub fn deadline(&self) -> Option<Instant> {
+        let Kind::Alone { endpoint, started } = &self.0 else { return None };
+        started.checked_add(endpoint.poll_timeout()?)
     }
 
     /// A descriptor that can be read when something has come, if anything can come unasked.

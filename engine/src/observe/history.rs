@@ -1,12 +1,18 @@
 //! What came of a job.
 
-use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
 
 use muster_core::event::Event;
-use muster_core::types::{Attempt, Ending, NodeHistory, NodeState, RoundResult};
+use muster_core::types::{
+    Attempt, Ending, Findings, JobPhase, Line, NodeHistory, NodeState, RoundResult,
+};
 
+use super::goodput::{Goodput, LossCause, Span};
 use crate::output::Series;
+
+/// Of how many of the latest attempts every node's workers are kept.
+const KEPT_OVERVIEWS: usize = 10;
 
 /// What came of a job, or of a set-up step.
 #[derive(Clone, Debug)]
@@ -17,6 +23,8 @@ pub struct Outcome {
     pub attempts: Vec<Attempt>,
     /// What has become of the job's nodes. It is empty in a job of one.
     pub nodes: Vec<NodeHistory>,
+    /// Where this node's time went.
+    pub goodput: Goodput,
     /// What was collected for each metric.
     pub metrics: Vec<Series>,
     /// The date from which the attempts' times count.
@@ -43,6 +51,7 @@ impl Outcome {
             result,
             attempts: vec![step],
             nodes: Vec::new(),
+            goodput: Goodput::default(),
             metrics: Vec::new(),
             epoch,
             is_step: true,
@@ -50,31 +59,74 @@ impl Outcome {
     }
 }
 
+/// What the events so far add up to.
 #[derive(Default)]
 pub(crate) struct History {
     attempts: Vec<Attempt>,
     nodes: Vec<NodeHistory>,
+    /// When the attempt that is under way began, and when it showed its first sign of training.
+    running: Option<(Duration, Option<Duration>)>,
+    pub(crate) findings: Findings,
+    /// Which nodes the job waits for, if it does.
+    pub(crate) absence: Option<Line>,
 }
 
 impl History {
-    pub(crate) fn record(&mut self, event: Event) {
+    pub(crate) fn record(&mut self, now: Duration, event: Event) {
         match event {
-            Event::AttemptEnded(attempt) => self.attempts.push(*attempt),
+            Event::Waiting(absence) => self.absence = Some(absence.to_string().into()),
+            Event::Assigned { .. } | Event::Spare => self.absence = None,
+            Event::RoundStarted { .. } => self.running = Some((now, None)),
+            Event::Training => self.running.iter_mut().for_each(|(_, first)| *first = Some(now)),
+            Event::Findings(findings) => self.findings = findings,
+            Event::AttemptEnded(attempt) => {
+                (self.running, self.findings) = Default::default();
+                // One overview of a large job takes megabytes.
+                let older = self.attempts.iter_mut().rev().nth(KEPT_OVERVIEWS - 1);
+                older.into_iter().for_each(|attempt| attempt.overview = None);
+                self.attempts.push(*attempt);
+            }
             Event::Nodes(nodes) => self.nodes = nodes,
             _ => {}
         }
+    }
+
+    /// Where the attempt that is under way stands, if one is.
+    pub(crate) fn phase(&self) -> Option<JobPhase> {
+        self.running
+            .map(|(_, first)| if first.is_some() { JobPhase::Training } else { JobPhase::Running })
+    }
+
+    pub(crate) fn goodput(&self, now: Duration) -> Goodput {
+        let span = |(began, first_step)| Span {
+            began,
+            first_step,
+            stalled: now,
+            stopped: now,
+            ended: now,
+        };
+        Goodput::new(&self.attempts, self.running.map(span), now)
+    }
+
+    pub(crate) fn restarts(&self) -> BTreeMap<LossCause, u32> {
+        let mut counts = BTreeMap::from(LossCause::ALL.map(|cause| (cause, 0)));
+        for attempt in self.attempts.iter().filter(|attempt| !attempt.result.is_last()) {
+            *counts.entry(LossCause::of(attempt)).or_default() += 1;
+        }
+        counts
     }
 
     pub(crate) fn outcome(
         &self,
         result: RoundResult,
         metrics: Vec<Series>,
-        epoch: SystemTime,
+        (epoch, now): (SystemTime, Duration),
     ) -> Outcome {
         Outcome {
             result,
             attempts: self.attempts.clone(),
             nodes: self.nodes.clone(),
+            goodput: self.goodput(now),
             metrics,
             epoch,
             is_step: false,

@@ -1,11 +1,13 @@
 //! Each event in words. The `event` field of a message names its kind, for readers of JSON logs.
 
 use muster_core::event::Event;
-use muster_core::types::{Attempt, Blame, Cause, Restart, RestartBlocker};
+use muster_core::types::{Attempt, Blame, Cause, Findings, Ranks, Restart, RestartBlocker};
 use tracing::{debug, error, info, warn};
 
 use super::JOB_TARGET;
-use super::summary::{clause, describe_attempt, describe_duration, of_ranks};
+use super::account::describe_attempt;
+use super::diagnosis::{describe_hang, describe_straggler};
+use super::summary::{clause, describe_duration};
 
 pub(crate) fn log(event: &Event) {
     match event {
@@ -64,7 +66,7 @@ pub(crate) fn log(event: &Event) {
         }
         Event::Nodes(_) => {}
         Event::Assigned { node_rank, nodes, ranks, world_size, is_change } => {
-            let ranks = of_ranks(&Vec::from_iter(ranks.clone()));
+            let ranks = Ranks::from_iter(ranks.clone());
             let place = format!("node {node_rank} of {nodes}, with {ranks} of {world_size}");
             match is_change {
                 true => info!(target: JOB_TARGET, event = "assigned", "this is now {place}"),
@@ -100,6 +102,10 @@ pub(crate) fn log(event: &Event) {
                 "every node is ready; starting attempt {round}, with {workers} workers here"
             );
         }
+        Event::Training => debug!(event = "training", "the job has begun to train"),
+        Event::Findings(Findings { awaited, .. }) => {
+            debug!(event = "findings", "ranks awaited: {}", awaited.len())
+        }
         Event::WorkerExited { worker, exit } => {
             debug!(event = "worker_exited", "this node's worker {worker} {exit}")
         }
@@ -133,8 +139,8 @@ pub(crate) fn log(event: &Event) {
         Event::TimedOut { limit } => {
             warn!(target: JOB_TARGET, event = "timed_out", "--timeout of {} ran out; stopping the workers", describe_duration(*limit));
         }
-        Event::Hung { limit } => {
-            warn!(target: JOB_TARGET, event = "hung", "no output for {}; stopping the workers", describe_duration(*limit));
+        Event::Hung(hang) => {
+            warn!(target: JOB_TARGET, event = "hung", "{}; stopping the workers", describe_hang(*hang));
         }
         Event::StoppedByOthers(reason) => {
             let reason =
@@ -163,6 +169,20 @@ pub(crate) fn log(event: &Event) {
             event = "unkillable",
             "some processes outlasted SIGKILL; a device or a mount of this node may be stuck"
         ),
+    }
+}
+
+/// Names the ranks that have become stragglers. An awaited rank may only be saving a checkpoint,
+/// so it is not worth a warning.
+pub(crate) fn log_stragglers(before: &Findings, after: &Findings) {
+    let is_new = |rank| before.stragglers.iter().all(|known| known.rank != rank);
+    let new = Vec::from_iter(after.stragglers.iter().filter(|it| is_new(it.rank)));
+    if let Some(slowest) = new.iter().max_by_key(|straggler| straggler.percent_slower) {
+        let others =
+            Ranks::from_iter(new.iter().map(|it| it.rank).filter(|&rank| rank != slowest.rank));
+        let others =
+            if others.is_empty() { String::new() } else { format!("; also slow: {others}") };
+        warn!(target: JOB_TARGET, event = "straggler", "{}, and keeps the others waiting{others}", describe_straggler(slowest));
     }
 }
 

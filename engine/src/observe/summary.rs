@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use muster_core::types::{
-    Attempt, Blame, Cause, Ending, Exit, FailedWorker, Line, Shortage, Signal, WorkerOutcome,
-    printable,
+    Blame, Cause, Ending, FailedWorker, HangKind, Line, Shortage, Signal, printable,
 };
 
-use super::{JOB_TARGET, Outcome};
+use super::account::describe_attempt;
+use super::diagnosis::{describe_diagnosis, describe_hang};
+use super::{Goodput, JOB_TARGET, Outcome};
 use crate::output::Series;
 
-const SPARKLINE_WIDTH: usize = 32;
+const SHOWN_RESTARTS: usize = 8;
 const OUT_OF_MEMORY: &str = "out of memory: the kernel's OOM killer ended it. This is the host's \
     memory, not the GPU's; use fewer data loader workers or a higher memory limit";
 
@@ -28,6 +29,19 @@ impl Outcome {
 
     /// Why the job did not succeed, most telling words first, so that the text bears cutting.
     pub fn cause(&self) -> Option<String> {
+        let (cause, diagnosis) =
+            (self.ending_cause()?, self.result.diagnosis.as_deref().map(describe_diagnosis));
+        Some(match diagnosis {
+            // The worker whose collective timed out is only the messenger.
+            Some(diagnosis) if self.result.failed_worker().is_some() => {
+                format!("{diagnosis}\n{cause}")
+            }
+            Some(diagnosis) => format!("{cause}\n{diagnosis}"),
+            None => cause,
+        })
+    }
+
+    fn ending_cause(&self) -> Option<String> {
         let Some(failure) = self.result.failed_worker() else {
             return (self.result.status != 0).then(|| self.headline());
         };
@@ -52,6 +66,9 @@ impl Outcome {
         if self.attempts.len() > 1 {
             let verb = if self.result.blame.is_none() { "succeeded" } else { "ended" };
             tracing::info!(target: JOB_TARGET, event = "attempts", "the job {verb} after {} attempts", self.attempts.len());
+        }
+        if let Some(account) = describe_goodput(&self.goodput) {
+            tracing::info!(target: JOB_TARGET, event = "goodput", "{account}");
         }
         if let Some(hosts) = self.hosts_to_exclude() {
             tracing::warn!(target: JOB_TARGET, event = "exclude", "to keep the next job off the hosts that kept failing: --exclude={hosts}");
@@ -84,6 +101,9 @@ pub fn describe_blame(Blame { node, cause }: &Blame) -> String {
             let Shortage { loss, waited, missing } = &**shortage;
             let (loss, waited) = (clause(loss), describe_duration(*waited));
             format!("{loss}\nToo few nodes came within {waited}: {missing}")
+        }
+        (_, Cause::Hung(hang)) if hang.kind != HangKind::Silent => {
+            format!("the job hung: {}", describe_hang(*hang))
         }
         (Some(node), Cause::Lost(fault)) => format!("{node} was lost: {fault}"),
         (Some(node), Cause::Aborted(reason)) => format!("{node} could not go on: {reason}"),
@@ -119,82 +139,13 @@ pub fn reason_of(worker: &FailedWorker) -> Option<&str> {
 
 /// The last line of a worker that printed an error and exited, such as `fatal: no such shard`.
 /// Ordinary output is no cause, and neither is the end of a traceback that the worker survived.
-fn final_error_line(worker: &FailedWorker) -> Option<&str> {
+pub(super) fn final_error_line(worker: &FailedWorker) -> Option<&str> {
     let (last, earlier) = worker.lines.split_last()?;
     let label = last.as_str().split_once(':')?.0.to_lowercase();
     let is_error = ["error", "exception", "fatal"].iter().any(|word| label.ends_with(word));
     let ends_traceback = earlier.iter().any(|line| line.as_str().contains("  File \""));
     let has_exited = Signal::from_status(worker.exit.status()).is_none();
     (is_error && !label.contains(' ') && has_exited && !ends_traceback).then(|| last.as_str())
-}
-
-/// An attempt that did not succeed.
-pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String {
-    let (after, failure) = (describe_duration(attempt.duration), attempt.result.failed_worker());
-    let mut lines = Vec::new();
-    match failure {
-        Some(failure) => {
-            let after = if failure.has_started { format!(" after {after}") } else { String::new() };
-            lines.push(format!("{}{after}", describe_failure(failure)));
-            let reason = reason_of(failure).filter(|_| quotes_worker || failure.is_out_of_memory);
-            lines.extend(reason.map(|reason| format!("cause: {reason}")));
-            lines.extend(
-                failure.lines.iter().filter(|_| quotes_worker).map(|line| format!("| {line}")),
-            );
-        }
-        None => {
-            let blame = attempt.result.blame.as_ref();
-            lines.extend(blame.map(|blame| format!("after {after}, {}", describe_blame(blame))));
-        }
-    }
-    let stuck = attempt.workers.iter().filter(|worker| !worker.stack.is_empty());
-    for (stack, ranks) in group(stuck, |worker| &worker.stack) {
-        lines.push(format!("{}, innermost call first:", of_ranks(&ranks)));
-        lines.extend(stack.iter().map(|frame| format!("| {frame}")));
-    }
-    let first_failed = failure.map(|failure| failure.rank);
-    let others = || attempt.workers.iter().filter(|worker| Some(worker.rank) != first_failed);
-    lines.extend(of_workers("also failed", others().filter(|worker| worker.end.failed())));
-    lines.extend(of_workers("stopped by muster", others().filter(|worker| worker.end.stopped)));
-    lines.join("\n")
-}
-
-/// One line for all these workers, with those that ended alike together.
-fn of_workers<'a>(label: &str, workers: impl Iterator<Item = &'a WorkerOutcome>) -> Option<String> {
-    let how = |exit| match exit {
-        Some(Exit::Code(code)) => format!("status {code}"),
-        Some(Exit::Signal(signal)) => signal.to_string(),
-        None => "still alive".to_owned(),
-    };
-    let groups = group(workers, |worker| worker.end.exit).into_iter();
-    let groups: Vec<_> =
-        groups.map(|(exit, ranks)| format!("{} ({})", of_ranks(&ranks), how(exit))).collect();
-    (!groups.is_empty()).then(|| format!("{label}: {}", groups.join("; ")))
-}
-
-/// The ranks that share each key, in the order of their first.
-fn group<'a, K: PartialEq>(
-    workers: impl Iterator<Item = &'a WorkerOutcome>,
-    key: impl Fn(&'a WorkerOutcome) -> K,
-) -> Vec<(K, Vec<u32>)> {
-    let mut groups: Vec<(K, Vec<u32>)> = Vec::new();
-    for worker in workers {
-        match groups.iter_mut().find(|(shared, _)| *shared == key(worker)) {
-            Some((_, ranks)) => ranks.push(worker.rank),
-            None => groups.push((key(worker), vec![worker.rank])),
-        }
-    }
-    groups
-}
-
-/// Such as `ranks 0-2, 5`.
-pub(super) fn of_ranks(ranks: &[u32]) -> String {
-    let runs = ranks.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
 }
 
 /// A clause that says how the job ended, without saying where.
@@ -210,35 +161,49 @@ pub fn describe_ending(ending: Ending) -> String {
     }
 }
 
+/// A job that neither restarted nor showed a sign of training has nothing to say here.
+fn describe_goodput(Goodput { time_spent, first_step, restarts }: &Goodput) -> Option<String> {
+    if first_step.is_none() && restarts.is_empty() {
+        return None;
+    }
+    let (share, total) = (time_spent.goodput() * 100.0, describe_duration(time_spent.total()));
+    let mut parts = vec![match first_step {
+        Some(time) => {
+            format!("goodput {share:.1}% of {total}; first step after {}", describe_duration(*time))
+        }
+        None => format!("the workers ran for {share:.1}% of {total}"),
+    }];
+    let costs = restarts.iter().take(SHOWN_RESTARTS).map(|it| {
+        format!("{} ({})", describe_duration(it.lost), it.cause.name().replace('_', " "))
+    });
+    let mut costs = Vec::from_iter(costs);
+    if let Some(more) = restarts.get(SHOWN_RESTARTS..).filter(|more| !more.is_empty()) {
+        let lost = describe_duration(more.iter().map(|restart| restart.lost).sum());
+        costs.push(format!("and {lost} for {} more", more.len()));
+    }
+    parts.extend((!costs.is_empty()).then(|| format!("restarts cost {}", costs.join(", "))));
+    Some(parts.join("; "))
+}
+
 fn of_series(series: &Series, width: usize) -> String {
     let Series { name, count, .. } = series;
     let Some(last) = &series.last else { return format!("{name:width$}  no line matched") };
     let last = printable(last.as_bytes());
     match series.range.filter(|_| *count > 1) {
         Some((low, high)) => {
-            let sparkline = series.sparkline(SPARKLINE_WIDTH);
+            let sparkline = series.sparkline(Series::SPARKLINE_WIDTH);
             format!("{name:width$}  {last}  {sparkline}  {count} values, {low:?} to {high:?}")
         }
         None => format!("{name:width$}  {last}"),
     }
 }
 
-pub(super) fn describe_duration(duration: Duration) -> String {
+/// Such as `250ms`, `1.5s` or `2m05s`.
+pub fn describe_duration(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
         1..60 => format!("{}s", (duration.as_secs_f64() * 10.0).round() / 10.0),
         seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
         seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ranks_are_listed_in_runs() {
-        assert_eq!(of_ranks(&[4]), "rank 4");
-        assert_eq!(of_ranks(&[0, 1, 2, 5, 7, 8]), "ranks 0-2, 5, 7-8");
     }
 }

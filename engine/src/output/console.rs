@@ -75,6 +75,10 @@ impl Console {
         self.sources.len() - 1
     }
 
+    pub(super) fn set_tag(&mut self, id: usize, tag: &[u8]) {
+        tag.clone_into(&mut self.sources[id].tag);
+    }
+
     /// Whether the source may be given more. If not, it waits for the floor with its hands full.
     pub(super) fn has_room(&self, id: usize) -> bool {
         self.sources[id].held.len() < HOLD_LIMIT

@@ -73,6 +73,9 @@ pub struct Series {
 }
 
 impl Series {
+    /// How many bars muster shows.
+    pub(crate) const SPARKLINE_WIDTH: usize = 32;
+
     /// The last value, if it is a finite number.
     pub fn last_number(&self) -> Option<f64> {
         number(self.last.as_deref()?)
@@ -131,7 +134,13 @@ impl Collector {
         self.0.is_empty()
     }
 
-    pub(super) fn scan(&mut self, rank: u32, line: &[u8]) {
+    pub(super) fn series(&self) -> impl Iterator<Item = &Series> {
+        self.0.iter().map(|(_, series)| series)
+    }
+
+    /// Gives whether the line had a value.
+    pub(super) fn scan(&mut self, rank: u32, line: &[u8]) -> bool {
+        let mut has_value = false;
         for (pattern, series) in &mut self.0 {
             if series.rank.is_some_and(|followed| followed < rank) || !pattern.is_match(line) {
                 continue;
@@ -141,9 +150,11 @@ impl Collector {
                 let value = value.map_or(&[][..], |group| group.as_bytes().trim_ascii());
                 if !value.is_empty() {
                     series.record(rank, &String::from_utf8_lossy(value));
+                    has_value = true;
                 }
             }
         }
+        has_value
     }
 
     pub(super) fn finish(self) -> Vec<Series> {
@@ -157,7 +168,7 @@ mod tests {
 
     fn collect(definition: &str, lines: impl IntoIterator<Item = (u32, String)>) -> Series {
         let mut collector = Collector::new(&[definition.parse().unwrap()]);
-        lines.into_iter().for_each(|(rank, line)| collector.scan(rank, line.as_bytes()));
+        lines.into_iter().for_each(|(rank, line)| _ = collector.scan(rank, line.as_bytes()));
         collector.finish().remove(0)
     }
 

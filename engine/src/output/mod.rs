@@ -7,6 +7,7 @@
 pub(crate) mod bar;
 mod console;
 mod destination;
+mod journal;
 mod lines;
 mod metric;
 mod router;
@@ -16,6 +17,7 @@ pub(crate) mod tail;
 use std::path::PathBuf;
 
 pub use destination::LogWriter;
+pub(crate) use journal::Journal;
 pub use metric::{BadMetric, Metric, Series};
 pub(crate) use router::{Route, Router};
 

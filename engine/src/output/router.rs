@@ -4,19 +4,23 @@ use std::io;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use memchr::memmem;
+use regex::bytes::Regex;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::fstat;
 
 use super::console::Style;
 use super::destination::{Destination, LogWriter};
+use super::journal::Journal;
 use super::lines::{LINE_LIMIT, Line, Lines};
 use super::metric::Collector;
 use super::sink::{Sink, Target};
 use super::{Logs, Metric, Series, Stream};
 
+/// What stands in a tag for the time at which muster read the line.
+const TIME_FIELD: &str = "${time}";
 /// How much may be queued for a destination before its writers are held up.
 const QUEUE_LIMIT: usize = 1 << 20;
 /// The same while workers are stopping, so that a message does not keep one from its checkpoint.
@@ -34,8 +38,19 @@ pub(crate) struct Route<'a> {
     pub(crate) logs: Option<&'a Logs>,
 }
 
+/// What some output says about the job.
+#[derive(Clone, Copy)]
+pub(crate) struct Signs {
+    /// It counts against the hang timeout.
+    pub(crate) shows_life: bool,
+    /// It has a line that shows progress, or a metric.
+    pub(crate) shows_training: bool,
+}
+
 struct Source {
     rank: u32,
+    /// Its tag, if that has the time in it.
+    timed_tag: Option<String>,
     /// Its destination, and its number in that destination's console.
     shown: Option<(usize, usize)>,
     log: Option<Arc<Target>>,
@@ -57,6 +72,8 @@ pub(crate) struct Router {
     files_are_full: bool,
     sources: Vec<Source>,
     metrics: Collector,
+    /// The lines that show progress, if not all do.
+    pub(crate) progress: Option<Regex>,
     has_cut_a_line: bool,
     waker: Arc<OwnedFd>,
 }
@@ -77,6 +94,7 @@ impl Router {
             files_are_full: false,
             sources,
             metrics,
+            progress: None,
             has_cut_a_line: false,
             waker,
         })
@@ -85,6 +103,16 @@ impl Router {
     /// Collects these metrics from now on, and returns what was collected so far.
     pub(crate) fn collect(&mut self, metrics: &[Metric]) -> Vec<Series> {
         mem::replace(&mut self.metrics, Collector::new(metrics)).finish()
+    }
+
+    /// What has been collected so far.
+    pub(crate) fn series(&self) -> impl Iterator<Item = &Series> {
+        self.metrics.series()
+    }
+
+    /// A file of its own, which a stalled log does not hold up.
+    pub(crate) fn open_journal(&self) -> Journal {
+        Journal::new(Arc::clone(&self.waker))
     }
 
     /// Adds a source, and returns its number.
@@ -102,18 +130,31 @@ impl Router {
         for target in log.iter().chain(filter.as_ref().map(|filter| &filter.target)) {
             self.files.push(target, Vec::new());
         }
-        self.sources.push(Source { rank: route.rank, shown, log, filter, lines: Lines::default() });
+        let timed_tag = route.tag.filter(|tag| tag.contains(TIME_FIELD)).map(String::from);
+        self.sources.push(Source {
+            rank: route.rank,
+            timed_tag,
+            shown,
+            log,
+            filter,
+            lines: Lines::default(),
+        });
         self.sources.len() - 1
     }
 
-    pub(crate) fn write(&mut self, id: usize, data: &[u8], now: Instant) {
-        self.search(id, data);
+    pub(crate) fn write(&mut self, id: usize, data: &[u8], now: Instant) -> Signs {
+        self.stamp(id);
+        let (has_progress, has_metric) = self.search(id, data);
         let source = &self.sources[id];
         if let Some(log) = &source.log {
             self.files.push(log, data.to_vec());
         }
         if let Some((index, id)) = source.shown {
             self.destinations[index].console(|console| console.write(id, data, now));
+        }
+        Signs {
+            shows_life: has_progress || self.progress.is_none(),
+            shows_training: has_progress || has_metric,
         }
     }
 
@@ -126,7 +167,7 @@ impl Router {
 
     /// Closes and forgets every source.
     pub(crate) fn close_all(&mut self, now: Instant) {
-        (0..self.sources.len()).for_each(|id| self.search(id, b"\n"));
+        (0..self.sources.len()).for_each(|id| _ = self.search(id, b"\n"));
         self.sources.clear();
         for destination in &self.destinations {
             destination.console(|console| console.close_all(now));
@@ -202,15 +243,32 @@ impl Router {
         }
     }
 
-    fn search(&mut self, id: usize, data: &[u8]) {
-        let Source { rank, filter, lines, .. } = &mut self.sources[id];
-        if self.metrics.is_empty() && filter.is_none() {
+    /// Puts the present time into the source's tag.
+    fn stamp(&mut self, id: usize) {
+        let Source { timed_tag: Some(tag), shown, filter, .. } = &mut self.sources[id] else {
             return;
+        };
+        let tag = tag
+            .replace(TIME_FIELD, &humantime::format_rfc3339_millis(SystemTime::now()).to_string());
+        if let Some((index, id)) = *shown {
+            self.destinations[index].console(|console| console.set_tag(id, tag.as_bytes()));
+        }
+        filter.iter_mut().for_each(|filter| filter.tag.clone_from(&tag));
+    }
+
+    /// Gives whether a line showed progress, and whether one had a metric.
+    fn search(&mut self, id: usize, data: &[u8]) -> (bool, bool) {
+        let (mut has_progress, mut has_metric) = (false, false);
+        let Source { rank, filter, lines, .. } = &mut self.sources[id];
+        if self.metrics.is_empty() && filter.is_none() && self.progress.is_none() {
+            return (has_progress, has_metric);
         }
         lines.split(data, |Line { bytes: line, is_cut }| {
+            has_progress =
+                has_progress || self.progress.as_ref().is_some_and(|it| it.is_match(line));
             // A value at the cut would be read as another value, so a cut line gives none.
             if !is_cut {
-                self.metrics.scan(*rank, line);
+                has_metric |= self.metrics.scan(*rank, line);
             } else if !mem::replace(&mut self.has_cut_a_line, true) {
                 tracing::warn!(
                     "rank {rank} wrote a line of over {} MiB. Such a line gives no metric, and \
@@ -222,6 +280,7 @@ impl Router {
                 self.files.push(&filter.target, [filter.tag.as_bytes(), line, b"\n"].concat());
             }
         });
+        (has_progress, has_metric)
     }
 }
 

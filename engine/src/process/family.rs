@@ -185,6 +185,8 @@ mod tests {
             group: None,
             is_zombie: false,
             is_busy: false,
+            is_stopped: false,
+            is_traced: false,
             start_time: 0,
             ignored: 0,
             caught: caught.iter().map(|signal| signal.bit()).sum(),

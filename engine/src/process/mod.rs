@@ -1,9 +1,12 @@
 //! Linux processes: describing, starting, signalling and finding them.
 
+mod cgroup;
 pub(crate) mod family;
 pub(crate) mod guard;
+pub(crate) mod memory;
 pub(crate) mod oom;
 pub(crate) mod open_files;
+pub(crate) mod priority;
 pub(crate) mod receiver;
 pub(crate) mod scratch;
 mod signal;
@@ -13,6 +16,7 @@ pub(crate) mod terminal;
 pub(crate) mod tree;
 pub(crate) mod witness;
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -32,6 +36,14 @@ pub struct Process {
     pub unset: Vec<OsString>,
     /// Its working directory, if not muster's.
     pub directory: Option<PathBuf>,
+}
+
+impl Process {
+    /// The value that it will have for a variable.
+    pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
+        let planned = self.set.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
+        planned.or_else(|| env::var_os(name).filter(|_| !self.unset.iter().any(|own| own == name)))
+    }
 }
 
 /// `None` if the process has only stopped or continued.

@@ -2,8 +2,9 @@
 //!
 //! The kernel names its victims only in a log that needs privilege. It counts them in public.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+
+use super::cgroup::{self, Version};
 
 /// Watches the narrowest count of out-of-memory kills that covers this process.
 pub(crate) struct OomWatch {
@@ -18,8 +19,12 @@ impl OomWatch {
     }
 
     fn start_under(root: &Path) -> Option<Self> {
-        let cgroups = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
-        let mut files = counter_files(&cgroups).into_iter().map(|file| root.join(file));
+        let counter = |(version, group): (Version, PathBuf)| match version {
+            Version::One => group.join("memory.oom_control"),
+            Version::Two => group.join("memory.events"),
+        };
+        let mut files =
+            cgroup::memory_groups(root).into_iter().map(counter).chain([root.join("proc/vmstat")]);
         files.find_map(|file| Some(Self { seen: count_in(&file)?, file }))
     }
 
@@ -29,31 +34,13 @@ impl OomWatch {
     }
 }
 
-/// Where the count may be, narrowest first. A container often sees its cgroup as the root.
-fn counter_files(cgroups: &str) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for line in cgroups.lines() {
-        let mut fields = line.splitn(3, ':').skip(1);
-        let (mount, name) = match fields.next() {
-            Some("") => ("sys/fs/cgroup", "memory.events"),
-            Some("memory") => ("sys/fs/cgroup/memory", "memory.oom_control"),
-            _ => continue,
-        };
-        let group = Path::new(fields.next().unwrap_or_default().trim_start_matches('/'));
-        files.extend(group.ancestors().map(|group| Path::new(mount).join(group).join(name)));
-    }
-    files.push("proc/vmstat".into());
-    files
-}
-
 fn count_in(file: &Path) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    cgroup::field(file, "oom_kill")
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use std::fs;
 
     use super::*;
 
@@ -79,15 +66,6 @@ mod tests {
             assert!(!watch.has_struck(), "{counter}");
             write(counter, "oom_kill_disable 0\noom_kill 3\n");
             assert!(watch.has_struck(), "{counter}");
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn each_group_above_is_a_candidate(group in "(/[a-z:]{1,4}){1,4}", other in "[a-z0-9:/]*") {
-            let files = counter_files(&format!("3:cpu:{other}\n0::{group}\n"));
-            prop_assert_eq!(files.len(), group.matches('/').count() + 2);
-            prop_assert_eq!(files[0].display().to_string(), format!("sys/fs/cgroup{group}/memory.events"));
         }
     }
 }

@@ -5,27 +5,37 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
+/// How its name begins.
+pub(crate) const PREFIX: &str = "muster-";
+
 /// Its name is chosen before the split, so that whichever process survives can remove it.
-pub(crate) struct Scratch(PathBuf);
+pub(crate) struct Scratch {
+    path: PathBuf,
+    is_made: bool,
+}
 
 impl Scratch {
     pub(crate) fn choose() -> io::Result<Self> {
         // Another user who could guess the name could take it first.
-        let name = format!("muster-{:016x}", getrandom::u64()?);
+        let name = format!("{PREFIX}{:016x}", getrandom::u64()?);
         let parent = path::absolute(env::temp_dir()).unwrap_or_else(|_| "/tmp".into());
-        Ok(Self(parent.join(name)))
+        Ok(Self { path: parent.join(name), is_made: false })
     }
 
-    pub(crate) fn make(&self) -> io::Result<&Path> {
-        DirBuilder::new().mode(0o700).create(&self.0).map(|()| self.0.as_path())
+    pub(crate) fn make(&mut self) -> io::Result<&Path> {
+        if !self.is_made {
+            DirBuilder::new().mode(0o700).create(&self.path)?;
+            self.is_made = true;
+        }
+        Ok(&self.path)
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub(crate) fn remove(&self) {
         // Often it was never made, or the other process has removed it.
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = fs::remove_dir_all(&self.path);
     }
 }

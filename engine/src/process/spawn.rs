@@ -1,7 +1,6 @@
 //! Starting one process.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -145,7 +144,7 @@ pub(super) unsafe fn spawn_with(
 
 /// Raises the limit on open files if it cannot hold the pipes, logs and sockets of these workers.
 pub(crate) fn make_room_for(workers: usize) {
-    let needed = 5 * workers as u64 + 256;
+    let needed = 10 * workers as u64 + 256;
     open_files::raise_limit(needed, needed);
 }
 
@@ -179,7 +178,7 @@ fn locate(name: &Path, process: &Process) -> Result<PathBuf, SpawnError> {
     let candidates: Vec<PathBuf> = if is_path {
         vec![base.join(name)]
     } else {
-        let search = search_path(process);
+        let search = process.variable("PATH").unwrap_or(DEFAULT_PATH.into());
         env::split_paths(&search).map(|directory| base.join(directory).join(name)).collect()
     };
     let is_executable = |path: &&PathBuf| path.is_file() && access(*path, Access::EXEC_OK).is_ok();
@@ -194,14 +193,6 @@ fn locate(name: &Path, process: &Process) -> Result<PathBuf, SpawnError> {
         None if is_path => Err(SpawnError::Missing(name)),
         None => Err(SpawnError::NotInPath(name)),
     }
-}
-
-fn search_path(process: &Process) -> OsString {
-    let planned = process.set.iter().rfind(|(name, _)| name == "PATH");
-    let inherited =
-        || env::var_os("PATH").filter(|_| !process.unset.iter().any(|name| name == "PATH"));
-    let path = planned.map(|(_, value)| value.clone()).or_else(inherited);
-    path.unwrap_or_else(|| OsStr::new(DEFAULT_PATH).to_owned())
 }
 
 /// Whether the C library would hand this file to `/bin/sh`, for want of a format.

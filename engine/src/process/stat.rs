@@ -20,6 +20,9 @@ pub(crate) struct Stat {
     pub(crate) is_zombie: bool,
     /// Whether it is running or reading a disk, and not waiting for anything else.
     pub(crate) is_busy: bool,
+    /// Whether a signal has stopped it, and whether a debugger has.
+    pub(crate) is_stopped: bool,
+    pub(crate) is_traced: bool,
     /// With the id, this tells a process from a later one that reuses the id.
     pub(super) start_time: u64,
     /// Bit N - 1 stands for signal N.
@@ -46,6 +49,8 @@ impl Stat {
             session: parse_pid(field(6)),
             is_zombie: matches!(field(3), "Z" | "X") && integer(20) <= 1,
             is_busy: matches!(field(3), "R" | "D"),
+            is_stopped: field(3) == "T",
+            is_traced: field(3) == "t",
             start_time: integer(22),
             ignored: integer(33),
             caught: integer(34),
@@ -90,7 +95,7 @@ impl Program {
     }
 }
 
-pub(super) fn parse_pid(text: &str) -> Option<Pid> {
+pub(crate) fn parse_pid(text: &str) -> Option<Pid> {
     text.parse().ok().filter(|&number| number > 0).and_then(Pid::from_raw)
 }
 

@@ -8,17 +8,17 @@ use std::path::Path;
 const SWITCHES: &[u8] = b"bBdEIOPqRsSuv";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct PythonCommand {
+pub(crate) struct PythonCommand {
     /// The interpreter and its flags.
-    pub(super) interpreter: Vec<OsString>,
+    pub(crate) interpreter: Vec<OsString>,
     /// `SCRIPT`, `-m MODULE` or `-c CODE`, and then the arguments.
-    pub(super) program: Vec<OsString>,
+    pub(crate) program: Vec<OsString>,
 }
 
 impl PythonCommand {
     /// Takes the first word for an interpreter. `None` if it is given no program, or a flag such as
     /// `-i` that a fork cannot honour.
-    pub(super) fn parse(argv: &[OsString]) -> Option<Self> {
+    pub(crate) fn parse(argv: &[OsString]) -> Option<Self> {
         let mut words = argv.iter().cloned();
         let mut interpreter = vec![words.next()?];
         let start = loop {
@@ -45,8 +45,13 @@ impl PythonCommand {
         Some(Self { interpreter, program: start.into_iter().chain(words).collect() })
     }
 
+    /// Whether it has a flag that keeps Python from `PYTHONPATH` or from `sitecustomize`.
+    pub(crate) fn ignores_search_path(&self) -> bool {
+        self.interpreter[1..].iter().any(|word| b"EIS".map(flag).contains(word))
+    }
+
     /// Whether the interpreter is `known`, or has a name such as `python3.12`.
-    pub(super) fn is_python(&self, known: &OsStr) -> bool {
+    pub(crate) fn is_python(&self, known: &OsStr) -> bool {
         let program = &self.interpreter[0];
         let name = Path::new(program).file_name().and_then(OsStr::to_str).unwrap_or_default();
         let is_version = |rest: &str| rest.chars().all(|c| c.is_ascii_digit() || ".t".contains(c));

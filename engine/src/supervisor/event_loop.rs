@@ -13,6 +13,7 @@ use crate::control::ControlSocket;
 use crate::net::Link;
 use crate::process::receiver::Received;
 use crate::workers::WorkerGroup;
+use crate::workers::standby::Standbys;
 
 impl Supervisor {
     pub(super) fn tell(&mut self, input: Input) {
@@ -64,7 +65,8 @@ impl Supervisor {
     }
 
     fn dispatch(&mut self) {
-        while self.node.dispatch(self.clock(), &mut self.router) {}
+        // Both sides run each time, since either may give the other work.
+        while self.node.dispatch(self.clock(), &mut self.router) | self.monitor() {}
     }
 
     fn wait(
@@ -76,9 +78,15 @@ impl Supervisor {
         let is_blocked = self.router.check_queues(is_ending);
         self.tell(Input::OutputBlocked(is_blocked));
 
-        let Node { agent, link, workers, control, .. } = &mut self.node;
+        let Node { agent, link, workers, control, standbys, .. } = &mut self.node;
         let control_deadline = control.as_ref().and_then(ControlSocket::deadline);
+        let probes_deadline = workers.as_ref().and_then(|it| it.probes.as_ref()?.deadline());
+        let standbys_deadline = standbys.as_ref().and_then(Standbys::deadline);
         let deadlines = [
+            probes_deadline,
+            standbys_deadline,
+            self.monitoring.deadline(),
+            link.as_ref().and_then(Link::deadline),
             deadline,
             agent.poll_timeout().and_then(|time| self.started.0.checked_add(time)),
             workers.as_ref().and_then(|workers| workers.deadline(Instant::now())),
@@ -91,20 +99,33 @@ impl Supervisor {
         sources.add(Source::Signals, self.signals.fds());
         sources.add(Source::Control, control.as_ref().map(ControlSocket::fd));
         sources.add(Source::Link, link.as_ref().and_then(Link::fd));
-        sources.add(
-            Source::Workers,
-            workers.as_mut().map(|it| it.watch(&self.router)).into_iter().flatten(),
-        );
+        sources.add(Source::Status, self.monitoring.fd());
+        sources.add(Source::Standbys, standbys.iter().flat_map(Standbys::fds));
+        workers.iter_mut().for_each(|workers| workers.watch(&self.router));
+        sources.add(Source::Workers, workers.iter().flat_map(WorkerGroup::fds));
+        sources.add(Source::Probes, workers.iter().filter_map(|it| Some(it.probes.as_ref()?.fd())));
         let ready = sources.wait(deadlines.into_iter().flatten().min())?;
 
         let now = Instant::now();
+        let is_due = |source, deadline: Option<Instant>| {
+            ready.contains(&source) || deadline.is_some_and(|at| at <= now)
+        };
         workers.iter_mut().for_each(|workers| workers.serve(&mut self.router, now));
         self.router.tick(now);
         if ready.contains(&Source::Output) {
             self.router.on_wake();
         }
-        if ready.contains(&Source::Control) || control_deadline.is_some_and(|at| at <= now) {
+        if is_due(Source::Control, control_deadline) {
             control.iter_mut().for_each(ControlSocket::serve);
+        }
+        if is_due(Source::Probes, probes_deadline) {
+            self.serve_probes(now);
+        }
+        if is_due(Source::Standbys, standbys_deadline) {
+            self.serve_standbys(now);
+        }
+        if is_due(Source::Status, self.monitoring.deadline()) {
+            self.serve_status(now);
         }
         if ready.contains(&Source::Signals) {
             self.read_signals();
@@ -146,4 +167,7 @@ enum Source {
     Control,
     Link,
     Workers,
+    Probes,
+    Standbys,
+    Status,
 }

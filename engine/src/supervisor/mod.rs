@@ -19,8 +19,10 @@
 //! Each method of [`Supervisor`] tells the agent what its caller wants, and then turns the one loop
 //! of `event_loop` until that has come about.
 
+mod attempt;
 mod event_loop;
 mod forking;
+mod monitoring;
 mod node;
 mod serving;
 mod wait;
@@ -31,13 +33,14 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{io, mem};
 
 use muster_core::agent::Input;
-use muster_core::collective::Reach;
 use muster_core::protocol::{Assignment, RendezvousConfig};
-use muster_core::types::{Cause, Ending, Paragraph, Policy, Round, RoundResult, Scheduler};
+use muster_core::types::{
+    Cause, Ending, HangRules, Paragraph, Policy, Round, RoundResult, Scheduler,
+};
+use regex::bytes::Regex;
 
 pub use forking::Caller;
 
-use crate::control::{ControlSocket, SOCKET_VARIABLE};
 use crate::net::Link;
 use crate::observe::{self, Outcome};
 use crate::output::{LogWriter, Logs, Metric, Router};
@@ -46,7 +49,9 @@ use crate::process::receiver::SignalReceiver;
 use crate::process::scratch::Scratch;
 use crate::store::Store;
 use crate::workers::fork::ForkServer;
-use crate::workers::{GroupSettings, Worker, WorkerGroup};
+use crate::workers::standby::StandbyOptions;
+use crate::workers::{Worker, WorkerGroup};
+use monitoring::Monitoring;
 use node::Node;
 
 /// How long a run waits for its output to be written before it returns.
@@ -72,6 +77,14 @@ pub struct Options {
     pub metrics: Vec<Metric>,
     /// Whether the job has workers that another muster supervises.
     pub has_other_nodes: bool,
+    /// What counts as a hang, besides the policy's timeout.
+    pub hang_rules: HangRules,
+    /// The lines that show progress. Without it, any output does.
+    pub progress: Option<Regex>,
+    /// Whether Python workers get a probe. That needs the scratch directory.
+    pub has_probes: bool,
+    /// How to keep standbys, if any are wanted. They need probes.
+    pub standby: Option<StandbyOptions>,
 }
 
 /// The process that starts and watches all others. Dropping it writes out the remaining output.
@@ -88,6 +101,9 @@ pub struct Supervisor {
     redact: fn(&str) -> String,
     /// This node's part in the job, which is a job of one until [`Self::join`].
     node: Node,
+    monitoring: Monitoring,
+    /// When to warn if no probe has seen a collective.
+    collectives_due: Option<Instant>,
     /// How long a reader may stall at the end. `None` is for ever.
     stall_limit: Option<Duration>,
     /// Whether a stop signal has come since the job ended.
@@ -113,7 +129,9 @@ impl Supervisor {
             fork_server: None,
             scheduler: Scheduler::default(),
             redact: str::to_owned,
-            node: Node::alone(Policy::default()),
+            node: Node::alone(Policy::default(), ""),
+            monitoring: Monitoring::default(),
+            collectives_due: None,
             stall_limit: Some(STALL_AFTER_FAILURE),
             is_told_to_exit: false,
         })
@@ -161,7 +179,7 @@ impl Supervisor {
         store: Option<Box<dyn Store>>,
         options: &Options,
     ) -> Result<Option<Assignment>, Box<Outcome>> {
-        self.prepare(&options.policy);
+        self.prepare(options);
         if self.node.agent.leaving().is_none() {
             let is_elastic = config.elasticity.is_some();
             match Link::open(config, store) {
@@ -193,8 +211,11 @@ impl Supervisor {
         options: &Options,
         mut plan: impl FnMut(Round, Option<&Assignment>) -> Result<Vec<Worker>, Paragraph>,
     ) -> Outcome {
-        self.prepare(&options.policy);
+        self.prepare(options);
         self.router.collect(&options.metrics);
+        self.router.progress.clone_from(&options.progress);
+        self.node.agent.set_hang_rules(options.hang_rules);
+        self.keep_standbys(options);
         self.tell(Input::Begin);
         loop {
             self.run_until(None, |node| node.is_finished() || node.is_plan_wanted);
@@ -237,11 +258,11 @@ impl Supervisor {
     }
 
     /// Readies the agent for a call that may start processes.
-    fn prepare(&mut self, policy: &Policy) {
+    fn prepare(&mut self, Options { policy, host, .. }: &Options) {
         // A job of one starts afresh, so that its coordinator has this policy, unless it must stop.
         let is_unused = !self.node.has_peers && self.node.agent.leaving().is_none();
         if is_unused || self.node.is_reported {
-            self.node = Node::alone(policy.clone());
+            self.node = Node::alone(policy.clone(), host);
         }
         self.node.agent.configure(policy.clone(), self.scheduler);
         if let Err(error) = self.hold_signals() {
@@ -251,7 +272,7 @@ impl Supervisor {
     }
 
     fn run_step(&mut self, step: Worker, options: &Options) -> Outcome {
-        self.prepare(&options.policy);
+        self.prepare(options);
         if self.node.agent.leaving().is_none() && !self.node.is_finished() {
             let settings = self.group_settings(options, true);
             match WorkerGroup::new(vec![Worker { tag: String::new(), ..step }], settings) {
@@ -269,49 +290,6 @@ impl Supervisor {
         outcome
     }
 
-    fn accept_plan(&mut self, round: Round, mut workers: Vec<Worker>, options: &Options) {
-        let (count, settings) = (workers.len(), self.group_settings(options, false));
-        let reach = match self.node.assignment() {
-            Some(Assignment { own, world, .. }) if own.index == 0 => {
-                Reach::Root { world_size: world.world_size }
-            }
-            Some(_) => Reach::Link,
-            None if options.has_other_nodes => Reach::CutOff,
-            None => Reach::Root { world_size: count as u32 },
-        };
-        let opened = ControlSocket::open(round, reach, workers.iter().map(|it| it.rank)).and_then(
-            |control| {
-                for worker in &mut workers {
-                    worker.process.set.push((SOCKET_VARIABLE.into(), control.address().into()));
-                }
-                Ok((control, WorkerGroup::new(workers, settings)?))
-            },
-        );
-        match opened {
-            Ok((control, group)) => {
-                (self.node.control, self.node.workers) = (Some(control), Some(group));
-                self.tell(Input::Planned { workers: count });
-            }
-            Err(error) => self.abort(format!("cannot open a socket for the workers: {error}")),
-        }
-    }
-
-    fn group_settings(&self, options: &Options, is_step: bool) -> GroupSettings {
-        let round = self.node.agent.round();
-        GroupSettings {
-            round,
-            host: options.host.clone(),
-            is_step,
-            may_restart: self.node.is_elastic || round.0 < options.policy.max_restarts,
-            reads_output: options.logs.is_some()
-                || !options.metrics.is_empty()
-                || options.policy.hang_timeout.is_some(),
-            logs: options.logs.clone().filter(|_| !is_step),
-            fork_server: self.fork_server.clone(),
-            redact: self.redact,
-        }
-    }
-
     fn abort(&mut self, reason: impl ToString) {
         self.tell(Input::Leave(Cause::aborted((self.redact)(&reason.to_string()))));
     }
@@ -325,10 +303,14 @@ impl Supervisor {
 
     fn outcome_of_job(&mut self) -> Outcome {
         self.run_until(None, Node::is_finished);
-        (self.node.workers, self.node.control) = (None, None);
+        (self.node.workers, self.node.control, self.node.standbys) = (None, None, None);
         let unknown = || RoundResult::of(None, Cause::aborted("the job has no result"));
         let result = self.node.agent.result().cloned().unwrap_or_else(unknown);
-        let outcome = self.node.history.outcome(result, self.router.collect(&[]), self.started.1);
+        let outcome = self.node.history.outcome(
+            result,
+            self.router.collect(&[]),
+            (self.started.1, self.clock()),
+        );
         self.prepare_to_exit(&outcome);
         outcome
     }
@@ -346,7 +328,8 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        (self.node.workers, self.fork_server) = (None, None);
+        (self.node.workers, self.node.standbys, self.fork_server) = (None, None, None);
+        self.monitoring.close();
         self.scratch.remove();
         let (mut backlog, mut moved) = (usize::MAX, Instant::now());
         while backlog > 0 {

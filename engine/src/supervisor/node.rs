@@ -1,15 +1,21 @@
 //! This node's part in one job: its agent, and all that the agent drives.
 
+use std::time::{Duration, Instant};
+
 use muster_core::agent::{Agent, Input, Output, WorkerEvent};
-use muster_core::protocol::{AgentMessage, Assignment, Envelope, LinkEvent};
-use muster_core::types::{Attempt, Policy, Scheduler};
-use std::time::Duration;
+use muster_core::event::Event;
+use muster_core::protocol::{
+    AgentMessage, Assignment, CoordinatorMessage, Envelope, LinkEvent, Survey,
+};
+use muster_core::types::{Attempt, Overview, Policy, Scheduler};
 
 use crate::control::ControlSocket;
 use crate::net::Link;
 use crate::observe::{self, History};
 use crate::output::Router;
+use crate::probe::Probes;
 use crate::workers::WorkerGroup;
+use crate::workers::standby::Standbys;
 
 pub(super) struct Node {
     pub(super) agent: Agent,
@@ -22,7 +28,13 @@ pub(super) struct Node {
     pub(super) workers: Option<WorkerGroup>,
     /// The latest round's socket. It stays open for as long as other nodes' workers run.
     pub(super) control: Option<ControlSocket>,
+    pub(super) standbys: Option<Standbys>,
     pub(super) history: History,
+    /// The events that the history has yet to get.
+    pub(super) events: Vec<Event>,
+    /// The coordinator's question, until it is answered, and its answer to this node's.
+    pub(super) survey: Option<Survey>,
+    pub(super) overview: Option<Box<Overview>>,
     /// What the agent has for the supervisor's caller.
     pub(super) is_plan_wanted: bool,
     pub(super) step: Option<Box<Attempt>>,
@@ -31,8 +43,8 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn alone(policy: Policy) -> Self {
-        Self::new(Agent::new(policy.clone(), false), false, Link::alone(policy))
+    pub(super) fn alone(policy: Policy, host: &str) -> Self {
+        Self::new(Agent::new(policy.clone(), false), false, Link::alone(policy, host))
     }
 
     pub(super) fn among_others(link: Link, policy: Policy, scheduler: Scheduler) -> Self {
@@ -49,7 +61,11 @@ impl Node {
             link: Some(link),
             workers: None,
             control: None,
+            standbys: None,
             history: History::default(),
+            events: Vec::new(),
+            survey: None,
+            overview: None,
             is_plan_wanted: false,
             step: None,
             is_reported: false,
@@ -79,6 +95,7 @@ impl Node {
                 (LinkEvent::Payload { round, from, bytes }, Some(control)) => {
                     control.on_payload(round, from, &bytes)
                 }
+                (LinkEvent::Message(envelope), _) => self.on_message(now, envelope),
                 (event, _) => self.agent.handle(now, Input::Link(event)),
             }
         }
@@ -93,6 +110,46 @@ impl Node {
         has_decided
     }
 
+    pub(super) fn probes(&mut self) -> Option<&mut Probes> {
+        self.workers.as_mut()?.probes.as_mut()
+    }
+
+    /// Tells the coordinator something that the agent has no part in.
+    pub(super) fn send(&mut self, message: AgentMessage) {
+        let envelope = Envelope { round: self.agent.round(), message };
+        self.link.iter_mut().for_each(|link| link.send(envelope.clone()));
+    }
+
+    fn on_message(
+        &mut self,
+        now: Duration,
+        Envelope { round, message }: Envelope<CoordinatorMessage>,
+    ) {
+        match message {
+            CoordinatorMessage::Survey(survey) => {
+                if let Some(probes) = self.probes().filter(|_| survey.wants_stacks) {
+                    probes.request_stacks(Instant::now());
+                }
+                self.survey = Some(survey);
+            }
+            CoordinatorMessage::Overview(overview) => self.overview = Some(overview),
+            CoordinatorMessage::Imports(steps) => {
+                self.standbys.iter_mut().for_each(|it| it.learn(None, &steps, Instant::now()))
+            }
+            message => {
+                self.agent.handle(now, Input::Link(LinkEvent::Message(Envelope { round, message })))
+            }
+        }
+    }
+
+    /// The coordinator gets the last observation before it hears that the workers are done.
+    fn end_workers(&mut self) {
+        if let Some(observation) = self.workers.take().and_then(|mut it| it.take_last_observation())
+        {
+            self.send(AgentMessage::Observed(observation.into()));
+        }
+    }
+
     fn read_workers(&mut self, now: Duration) {
         for input in self.workers.as_mut().map(WorkerGroup::take_inputs).unwrap_or_default() {
             match (&input, &self.workers, &mut self.control) {
@@ -103,7 +160,7 @@ impl Node {
                 ) => {
                     control.on_exit(workers.rank_of(worker), exit);
                 }
-                (Input::Concluded { .. }, ..) => self.workers = None,
+                (Input::Concluded { .. }, ..) => self.end_workers(),
                 _ => {}
             }
             self.agent.handle(now, input);
@@ -128,7 +185,7 @@ impl Node {
             (Output::StepEnded(step), ..) => self.step = Some(step),
             (Output::Event(event), ..) => {
                 observe::log(&event);
-                self.history.record(event);
+                self.events.push(event);
             }
             (Output::Send(_) | Output::Command(_), ..) => {}
         }

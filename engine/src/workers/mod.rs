@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod group;
 mod pipes;
 mod stacks;
+pub mod standby;
 mod starter;
 mod stopping;
 mod transcript;
@@ -18,7 +19,7 @@ use std::path::PathBuf;
 
 use muster_core::types::Signal;
 
-pub(crate) use group::{GroupSettings, WorkerGroup};
+pub(crate) use group::{GroupSettings, WorkerGroup, may_take_terminal};
 
 use crate::output::Stream;
 use crate::process::Process;

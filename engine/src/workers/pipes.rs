@@ -51,11 +51,15 @@ impl Pipes {
         self.pipes.push(pipe);
     }
 
-    /// A descriptor that can be read when a pipe is ready whose output has somewhere to go.
-    pub(super) fn watch(&mut self, router: &Router) -> BorrowedFd<'_> {
+    /// Watches only the pipes whose output has somewhere to go.
+    pub(super) fn watch(&mut self, router: &Router) {
         for (index, pipe) in self.pipes.iter_mut().enumerate() {
             pipe.watch(router.has_room(pipe.source), index, &self.poller);
         }
+    }
+
+    /// Readable when a watched pipe is.
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }
 
@@ -136,9 +140,10 @@ impl Pipes {
             }
             Ok(length) => {
                 let data = &self.buffer[..length];
-                router.write(pipe.source, data, now);
+                let signs = router.write(pipe.source, data, now);
                 let finding = self.transcripts[pipe.worker].push(pipe.stream, data, now);
-                inputs.push(Input::Output);
+                inputs.extend(signs.shows_life.then_some(Input::Output));
+                inputs.extend(signs.shows_training.then_some(Input::Training));
                 inputs.extend(finding.map(|finding| finding.input(pipe.worker)));
                 length
             }

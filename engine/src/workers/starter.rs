@@ -1,6 +1,7 @@
 //! Starting an attempt's workers in order, without ever waiting for the fork server.
 
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,10 +10,12 @@ use rustix::process::Pid;
 
 use super::Worker;
 use super::fork::{ForkCounts, ForkError, ForkServer, PendingFork};
+use super::standby::WarmWorker;
+use crate::probe;
 use crate::process::spawn::{self, Attachment, Child, SpawnError};
 use crate::process::stat::Stat;
 
-/// The longest that the first forked worker runs before the next is forked. It usually serves what
+/// The longest that the first forked or warm worker runs before the next starts. It usually serves what
 /// the others connect to, and a client that comes too early backs off for longer than all the rest
 /// of a restart takes.
 const HEAD_START: Duration = Duration::from_millis(50);
@@ -38,27 +41,23 @@ impl StartError {
     }
 }
 
-enum Wait {
+pub(super) enum Wait {
     Fork(PendingFork),
     HeadStart { worker: Pid, until: Instant },
 }
 
 pub(super) struct Starter {
-    fork_server: Option<Arc<ForkServer>>,
-    has_terminal: bool,
-    may_restart: bool,
-    wait: Option<Wait>,
+    pub(super) fork_server: Option<Arc<ForkServer>>,
+    /// For each of the first workers, the process that waits to be it.
+    pub(super) warm: Vec<Option<WarmWorker>>,
+    /// Where a spawned worker finds the probe, if it is to have one.
+    pub(super) probe_directory: Option<PathBuf>,
+    pub(super) has_terminal: bool,
+    pub(super) may_restart: bool,
+    pub(super) wait: Option<Wait>,
 }
 
 impl Starter {
-    pub(super) fn new(
-        fork_server: Option<Arc<ForkServer>>,
-        has_terminal: bool,
-        may_restart: bool,
-    ) -> Self {
-        Self { fork_server, has_terminal, may_restart, wait: None }
-    }
-
     /// Goes on with `workers[index]`, and gives its process or its error once there is one. The
     /// process is a child of this one, and leads a process group.
     pub(super) fn poll(
@@ -73,13 +72,28 @@ impl Starter {
             (false, true) => Attachment::PipesInSession,
             (false, false) => Attachment::Pipes,
         };
-        let spawn = || Some(spawn::spawn(process, cpus, attachment).map_err(StartError::from));
+        if matches!(self.wait, Some(Wait::HeadStart { worker, until }) if now < until && is_busy(worker))
+        {
+            return None;
+        }
+        let head_start = |child: &Child| {
+            (index == 0).then_some(Wait::HeadStart { worker: child.pid, until: now + HEAD_START })
+        };
+        let warm = self.warm.get_mut(index).and_then(Option::take).filter(|_| !self.has_terminal);
+        if let Some(child) = warm.and_then(WarmWorker::start) {
+            self.wait = head_start(&child);
+            return Some(Ok(child));
+        }
+        let spawn = || {
+            let probed = self.probe_directory.as_ref().map(|it| probe::for_spawning(process, it));
+            Some(
+                spawn::spawn(probed.as_ref().unwrap_or(process), cpus, attachment)
+                    .map_err(StartError::from),
+            )
+        };
+        let wait = self.wait.take();
         let Some(server) = &self.fork_server else { return spawn() };
-        let request = match self.wait.take() {
-            Some(Wait::HeadStart { worker, until }) if now < until && is_busy(worker) => {
-                self.wait = Some(Wait::HeadStart { worker, until });
-                return None;
-            }
+        let request = match wait {
             Some(Wait::Fork(request)) => Ok(request),
             _ => {
                 let for_restart = if self.may_restart { workers.len() as u32 } else { 0 };
@@ -94,8 +108,7 @@ impl Starter {
                 None
             }
             Ok((Some(child), _)) => {
-                self.wait = (index == 0)
-                    .then_some(Wait::HeadStart { worker: child.pid, until: now + HEAD_START });
+                self.wait = head_start(&child);
                 Some(Ok(child))
             }
             Err(error) if server.can_fall_back_to_spawn() => {

@@ -10,6 +10,7 @@ mod plugin;
 mod reference;
 mod run;
 mod schema;
+mod status;
 mod sync;
 
 use std::io::{self, ErrorKind, Write};
@@ -53,6 +54,10 @@ enum Action {
     Run(run::RunArgs),
     /// Run the platform's own command, as a container's entry point
     Train(run::TrainArgs),
+    /// Show a running job: its nodes, its ranks, who is awaited or slow, and where the time went
+    Status(status::StatusArgs),
+    /// Show where every rank of a running job is, and harm none
+    Stacks(status::StacksArgs),
     /// Show what `run` would start, and start nothing
     Plan(plan::PlanArgs),
     /// Save this node's surroundings, to replay with `plan --snapshot`
@@ -81,6 +86,8 @@ pub fn main() -> ExitCode {
     let result = match cli.action {
         Action::Run(arguments) => arguments.execute(),
         Action::Train(arguments) => arguments.execute(),
+        Action::Status(arguments) => arguments.execute(),
+        Action::Stacks(arguments) => arguments.execute(),
         Action::Plan(arguments) => arguments.execute(),
         Action::Capture(arguments) => arguments.execute(),
         Action::Sync(arguments) => arguments.execute(),

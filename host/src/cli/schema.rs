@@ -3,9 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use muster_engine::observe::EventRecord;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 
+use super::status::{StacksJson, StatusJson};
 use super::{pretty_json, print};
 use crate::configuration::Document;
 use crate::conformance::Case;
@@ -31,6 +33,12 @@ enum Format {
     Report,
     /// What `--config` reads
     Configuration,
+    /// One line of what `run --events` writes
+    Event,
+    /// What `status --json` prints
+    Status,
+    /// What `stacks --json` prints
+    Stacks,
 }
 
 impl SchemaArgs {
@@ -41,6 +49,9 @@ impl SchemaArgs {
             Format::Case => as_read::<Case>(),
             Format::Report => as_written::<ReportJson>(),
             Format::Configuration => as_read::<Document>(),
+            Format::Event => as_written::<EventRecord>(),
+            Format::Status => as_written::<StatusJson>(),
+            Format::Stacks => as_written::<StacksJson>(),
         })?)
     }
 }

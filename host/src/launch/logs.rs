@@ -12,7 +12,8 @@ use crate::text;
 /// The most of the job's name that goes into the directory's.
 const NAME_CHARS: usize = 64;
 
-/// Makes a new directory below `--log-dir`, so that runs and nodes never write over each other.
+/// Makes a new directory below `--log-dir`, so that runs and nodes never write over each other,
+/// unless `--flat-log-dir` asks for none.
 /// Output that would otherwise reach nobody is kept in the temporary directory.
 pub fn make_directory(job: &Job, node: &NodeName) -> Result<Option<Logs>, Refusal> {
     let (output, torchrun) = (&job.choices.output, &job.choices.torchrun);
@@ -27,9 +28,16 @@ pub fn make_directory(job: &Job, node: &NodeName) -> Result<Option<Logs>, Refusa
         None => return Ok(None),
     };
     let made = fs::create_dir_all(&parent).and_then(|()| {
-        tempfile::Builder::new().prefix(&prefix(job)).rand_bytes(8).tempdir_in(&parent)
+        if output.flat_log_dir && output.log_dir().is_some() {
+            return Ok(parent.clone());
+        }
+        tempfile::Builder::new()
+            .prefix(&prefix(job))
+            .rand_bytes(8)
+            .tempdir_in(&parent)
+            .map(tempfile::TempDir::keep)
     });
-    let directory = made.map(tempfile::TempDir::keep).map_err(|error| {
+    let directory = made.map_err(|error| {
         let cause = format!("muster cannot make a directory in {}: {error}", parent.display());
         Refusal::new("--log-dir", cause, "Name a directory that this user may write.")
     })?;

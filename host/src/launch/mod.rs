@@ -4,6 +4,7 @@
 mod files;
 mod forking;
 mod logs;
+mod monitoring;
 mod node_paths;
 mod ports;
 mod rendezvous;
@@ -30,7 +31,7 @@ use crate::{log, text};
 use files::Failure;
 use node_paths::NodeName;
 use report::Report;
-pub use report::ReportJson;
+pub use report::{ReportJson, TimeSpentJson};
 use run::{Progress, Run};
 
 /// Why a run did not succeed.
@@ -91,6 +92,9 @@ pub fn launch(
         }
     };
     let cause = cause.map(|cause| log::mask(&cause));
+    let node = NodeName { is_settled: true, ..report.node.clone() };
+    monitoring::record_events(&mut supervisor, choices, &node);
+    supervisor.record_end(status, cause.clone());
     let give_up = |_: &Cause| {
         tracing::error!("the report or another file about the job is blocked; leaving without it");
         status

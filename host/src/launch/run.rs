@@ -2,12 +2,12 @@
 
 use muster_core::types::{Ending, Paragraph};
 use muster_engine::observe::{JOB_TARGET, Outcome};
-use muster_engine::supervisor::{self, Supervisor};
+use muster_engine::supervisor::Supervisor;
 
 use super::ports::Ports;
 use super::report::Report;
 use super::rounds::{self, Rounds};
-use super::{Stop, files, forking, logs, node_paths, scheduler, serve_while, workers};
+use super::{Stop, files, forking, logs, monitoring, node_paths, scheduler, serve_while, workers};
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::Choices;
 use crate::planning::{Assignment, Environment, Finding, Job, Planner, RunContext};
@@ -62,6 +62,7 @@ impl<'a> Run<'a> {
         ));
         self.name_report(&job);
         self.serve_while(Report::claim)?;
+        self.open_to_observers(&job);
 
         let mut ports = Ports::default();
         let joined = if job.needs_rendezvous() { self.join(&job, &mut ports)? } else { None };
@@ -76,6 +77,7 @@ impl<'a> Run<'a> {
             None => (job.clone(), Assignment::assume_alike(&job, || ports.claim())?),
         };
         self.settle_report(&first_job, (!is_spare).then_some(&assignment))?;
+        monitoring::record_events(self.supervisor, &job.choices, &self.report.node);
         let context = self.make_context()?;
         let round = rounds::first_round(joined.as_ref());
         let plan = self.serve_while(|_| first_job.plan(&assignment, &context, round.0))?;
@@ -97,8 +99,7 @@ impl<'a> Run<'a> {
         if let Some(template) = template {
             self.preload(template, &job.choices)?;
         }
-        let options = workers::supervision(&job.choices, self.planner.node.hostname());
-        let options = supervisor::Options { logs, has_other_nodes: !job.stands_alone(), ..options };
+        let options = workers::job_supervision(&plan, is_spare, logs);
         let mut outcome = self.supervisor.run(&options, |round, assigned| {
             (rounds.plan(round, assigned, self.report, self.progress))
                 .map_err(|refusal| Paragraph::new(&log::mask(&refusal.to_string())))
@@ -112,6 +113,25 @@ impl<'a> Run<'a> {
         let stop = outcome.cause().map(|_| Stop::of(&outcome));
         self.report.note_outcome(outcome);
         stop.map_or(Ok(()), Err)
+    }
+
+    fn open_to_observers(&mut self, job: &Job) {
+        monitoring::record_events(self.supervisor, &job.choices, &self.report.node);
+        // Of several musters on one node, the first has the port.
+        let address = job
+            .choices
+            .output
+            .metrics_listen
+            .as_ref()
+            .filter(|_| job.topology.position().local_index == 0);
+        match (self.supervisor.open_status_socket(&self.planner.node.hostname()), address) {
+            (Ok(own), Some(address)) => monitoring::serve_metrics(own, address.clone()),
+            (Ok(_), None) => {}
+            (Err(error), Some(_)) => tracing::warn!("going on without --metrics-listen: {error}"),
+            (Err(error), None) => {
+                tracing::debug!("`muster status` will not find this job: {error}")
+            }
+        }
     }
 
     /// Names this node as far as the platform does, for the report's file.
@@ -243,6 +263,15 @@ fn check_runnable(job: &Job) -> Result<(), Refusal> {
     if job.request.command.is_none() {
         let cause = format!("{} has no command of its own", job.platform);
         return Err(Refusal::new("train", cause, "Name the command: muster run train.py"));
+    }
+    let supervision = &job.choices.supervision;
+    if supervision.no_probe && supervision.hang_rules().stall_timeout.is_some() {
+        let cause = "only the probe sees collectives, and --no-probe leaves it out";
+        return Err(Refusal::new(
+            "--stall-timeout",
+            cause,
+            "Use --hang-timeout, or drop --no-probe.",
+        ));
     }
     if job.topology.place == Place::Unranked && job.choices.supervision.no_roll_call {
         return Err(Refusal::new(

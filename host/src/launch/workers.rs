@@ -1,17 +1,37 @@
 //! From a plan to what the supervisor takes.
 
-use muster_engine::output::Stream;
+use muster_engine::output::{Logs, Stream};
 use muster_engine::process::Process;
 use muster_engine::supervisor;
 use muster_engine::workers::Worker;
+use muster_engine::workers::standby::StandbyOptions;
 
-use crate::options::Choices;
+use crate::options::{Choices, Standby};
 use crate::planning::{Plan, PlannedWorker, Variable};
 use crate::text;
 
 pub fn supervision(choices: &Choices, host: String) -> supervisor::Options {
     let (policy, metrics) = (choices.supervision.policy(), choices.output.metric.clone());
     supervisor::Options { host, policy, metrics, ..supervisor::Options::default() }
+}
+
+/// What the job's workers are supervised by, beyond what a set-up step is.
+pub fn job_supervision(plan: &Plan, is_spare: bool, logs: Option<Logs>) -> supervisor::Options {
+    let (job, options) = (plan.job, &plan.job.choices.supervision);
+    let standby = (options.standby == Standby::Auto).then(|| StandbyOptions {
+        python: text::to_os(&job.request.python),
+        preload: job.choices.job.preload.clone(),
+        expected: if is_spare { workers(plan) } else { Vec::new() },
+    });
+    supervisor::Options {
+        logs,
+        has_other_nodes: !job.stands_alone(),
+        hang_rules: options.hang_rules(),
+        progress: options.progress.clone(),
+        has_probes: !options.no_probe,
+        standby,
+        ..supervision(&job.choices, job.planner.node.hostname())
+    }
 }
 
 pub fn process<'a>(
@@ -45,7 +65,7 @@ fn worker(plan: &Plan, planned: &PlannedWorker) -> Worker {
     worker.cpus = binding.cpus.clone();
     worker.error_file = planned.error_file.as_deref().map(text::to_path);
     worker.stack_signal = planned.stack_signal.as_ref().and_then(|name| name.parse().ok());
-    if job.choices.supervision.policy().hang_timeout.is_some() {
+    if job.choices.supervision.hang_limits().iter().any(|(_, limit)| limit.is_some()) {
         worker.process.set.insert(0, ("PYTHONFAULTHANDLER".into(), "1".into()));
     }
     worker.tag = tag(plan, &worker);

@@ -16,6 +16,7 @@ pub use choices::Choices;
 pub use command::CommandWords;
 pub use job::{StartMethod, WorkerCount};
 pub use membership::{Backend, NodeRange};
+pub use supervision::Standby;
 
 use crate::text;
 

@@ -15,6 +15,10 @@ pub struct OutputOptions {
     #[arg(long, alias = "log_dir", value_name = "DIR", value_parser = values::path)]
     log_dir: Option<PathBuf>,
 
+    /// Put the logs straight into --log-dir, so that the nodes of a job share one directory
+    #[arg(long)]
+    pub flat_log_dir: bool,
+
     /// Show only these ranks, such as 0,8-15
     #[arg(long, value_name = "RANKS")]
     ranks_filter: Option<Ranks>,
@@ -26,6 +30,14 @@ pub struct OutputOptions {
     /// Collect the expression's first group from the output, for the summary and the report; repeatable
     #[arg(long, value_name = "NAME=REGEX")]
     pub metric: Vec<Metric>,
+
+    /// Append the job's events here, one JSON object a line; ${hostname} and ${node_rank} are expanded
+    #[arg(long, value_name = "FILE", value_parser = values::path)]
+    pub events: Option<PathBuf>,
+
+    /// Serve Prometheus metrics at /metrics on this address; with no host, on every address
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::listening_address)]
+    pub metrics_listen: Option<(String, u16)>,
 
     // For `muster.spawn`, which raises the failure itself. Its workers leave their error files in
     // this directory, and muster does not quote the last failure.

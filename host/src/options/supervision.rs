@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
-use muster_core::types::Policy;
-use muster_core::types::Signal;
+use muster_core::types::{HangRules, Policy, Signal};
+use regex::bytes::Regex;
 
 use super::values;
 
@@ -27,6 +27,26 @@ pub struct SupervisionOptions {
     /// When no worker has written for this long, print their stacks and fail [default: never]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     hang_timeout: Option<Duration>,
+
+    /// Let only lines that match this reset --hang-timeout; they also mark the first step
+    #[arg(long, value_name = "REGEX")]
+    pub progress: Option<Regex>,
+
+    /// What stands in for --hang-timeout until an attempt's first line, or its first of --progress
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    start_timeout: Option<Duration>,
+
+    /// When a rank has waited this long in one collective, name the awaited rank and fail [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    stall_timeout: Option<Duration>,
+
+    /// Load nothing into Python workers, and so do without stacks, awaited ranks and standbys
+    #[arg(long)]
+    pub no_probe: bool,
+
+    /// Whether interpreters wait with the next attempt's imports done, wherever one is possible
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    pub standby: Standby,
 
     /// How long to wait for the other nodes to arrive; 0 is for ever
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::duration)]
@@ -61,6 +81,12 @@ pub struct SupervisionOptions {
     pub untag_rank_0: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Standby {
+    Auto,
+    Off,
+}
+
 /// One value, so that plugins are told it as it was written.
 #[derive(Clone, Debug)]
 struct StopSignals(Vec<Signal>);
@@ -75,6 +101,24 @@ impl SupervisionOptions {
             hang_timeout: self.hang_timeout.and_then(limit),
             stop_signals: self.signals_to_handle.0.clone(),
         }
+    }
+
+    pub fn hang_rules(&self) -> HangRules {
+        HangRules {
+            stall_timeout: self.stall_timeout.and_then(limit),
+            start_timeout: self.start_timeout.and_then(limit),
+            has_progress_pattern: self.progress.is_some(),
+        }
+    }
+
+    /// Each limit after which the job counts as hung, by its flag.
+    pub fn hang_limits(&self) -> [(&'static str, Option<Duration>); 3] {
+        let limits = [
+            ("--hang-timeout", self.hang_timeout),
+            ("--stall-timeout", self.stall_timeout),
+            ("--start-timeout", self.start_timeout),
+        ];
+        limits.map(|(flag, time)| (flag, time.and_then(limit)))
     }
 }
 

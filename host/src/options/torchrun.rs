@@ -36,7 +36,7 @@ pub struct TorchrunOptions {
     #[arg(short, long, value_name = "STREAMS", hide_short_help = true)]
     tee: Option<Streams>,
 
-    /// The tag of each line, with ${rank}, ${local_rank}, ${role_name} and ${hostname}
+    /// The tag of each line, with ${rank}, ${local_rank}, ${role_name}, ${hostname} and ${time}
     #[arg(long, alias = "log_line_prefix_template", value_name = "TEXT", hide_short_help = true)]
     pub log_line_prefix_template: Option<String>,
 

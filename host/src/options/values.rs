@@ -45,6 +45,15 @@ pub fn host(text: &str) -> Result<String, &'static str> {
         .ok_or("expected a host name or an address, without a port")
 }
 
+/// `HOST:PORT`, or `:PORT` for every address.
+pub fn listening_address(text: &str) -> Result<(String, u16), &'static str> {
+    const EXPECTED: &str =
+        "expected a host and a port, such as 127.0.0.1:9400, or :9400 for every address";
+    let (name, port) = text.trim().rsplit_once(':').ok_or(EXPECTED)?;
+    let name = if name.is_empty() { Ok("0.0.0.0".into()) } else { host(name) };
+    name.ok().zip(port.parse().ok()).ok_or(EXPECTED)
+}
+
 /// Absolute, because a platform may give the workers another working directory.
 pub fn path(text: &str) -> Result<PathBuf, String> {
     path::absolute(home::expand(&text::to_path(text))).map_err(|error| error.to_string())

@@ -137,11 +137,15 @@ impl Job<'_> {
         let RendezvousConfig { agent, policy, shared_settings, port, framework_port, .. } =
             &mut config;
         let mut free_ports = iter::repeat_with(free_port).filter(|free| *free != Ok(*port));
-        let hang_timeout = policy.hang_timeout.map_or("none".into(), |limit| format!("{limit:?}"));
+        for (flag, limit) in self.choices.supervision.hang_limits() {
+            shared_settings.insert(
+                flag.into(),
+                limit.map_or("none".into(), |limit| format!("{limit:?}")).into(),
+            );
+        }
         shared_settings.extend([
             ("the framework".into(), self.framework.name().into()),
             ("--max-restarts".into(), policy.max_restarts.to_string().into()),
-            ("--hang-timeout".into(), hang_timeout.into()),
         ]);
         (agent.workers, agent.devices) = (self.workers, binding::own_devices(self));
         *framework_port = membership.and_then(|_| free_ports.next()).transpose()?;

@@ -29,6 +29,11 @@ const JOB_OPTIONS: &[&str] = &[
     "max-restarts",
     "timeout",
     "hang-timeout",
+    "stall-timeout",
+    "start-timeout",
+    "progress",
+    "standby",
+    "no-probe",
     "join-timeout",
     "heartbeat-timeout",
     "shutdown-timeout",
@@ -36,7 +41,7 @@ const JOB_OPTIONS: &[&str] = &[
     "no-roll-call",
 ];
 /// Options that say where muster writes. A run's id names a directory of its logs.
-const PATH_OPTIONS: &[&str] = &["log-dir", "report", "rdzv-id"];
+const PATH_OPTIONS: &[&str] = &["log-dir", "flat-log-dir", "report", "events", "rdzv-id"];
 /// Options through which a plugin could set any variable, or widen its own trust.
 pub const OPERATOR_OPTIONS: &[&str] =
     &["env", "set", "platform", "plugin", "grant", "config", "no-config"];

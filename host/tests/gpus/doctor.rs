@@ -96,7 +96,8 @@ Peers  0    1    2
 2      no   no   -
 
 ";
-    assert!(table.starts_with(start), "{table}");
+    let heading = format!("Checking {}\n\n", rustix::system::uname().nodename().to_string_lossy());
+    assert!(table.starts_with(&(heading + start)), "{table}");
     assert!(
         table.contains("failure  GPU 2") && table.contains("Do not train on this GPU"),
         "{table}"

@@ -98,7 +98,8 @@ fn json_logs_name_each_event_and_verbose_ones_show_the_decisions() {
         lines.filter_map(|line| Some(line["event"].as_str()?.to_owned())).collect();
     let attempt = ["planning", "attempt_started", "worker_exited", "attempt_ended"];
     let expected =
-        [&attempt[..], &["attempt_failed", "restarting"], &attempt, &["attempts"]].concat();
+        [&attempt[..], &["attempt_failed", "restarting"], &attempt, &["attempts", "goodput"]]
+            .concat();
     // Starting a fork server is a step, whose process exits first.
     assert_eq!(events[events.len() - expected.len()..], expected);
 }

@@ -2,7 +2,7 @@
 
 use muster_core::event::Event;
 use muster_core::protocol::{AgentMessage, CoordinatorMessage, Envelope, LinkEvent};
-use muster_core::types::Round;
+use muster_core::types::{Hang, Round};
 
 use super::{Blame, News, Order, Report, Seat, Verdict};
 
@@ -18,7 +18,7 @@ impl Translator {
     pub(super) fn report(&self, report: Report) -> Envelope<AgentMessage> {
         let message = match report {
             Report::Ready => AgentMessage::Planned,
-            Report::Quiet(is_quiet) => AgentMessage::Quiet(is_quiet),
+            Report::Quiet(is_quiet) => AgentMessage::Quiet(is_quiet.then(Hang::default)),
             Report::Failing => AgentMessage::Failing,
             Report::Trouble { cause, age } => {
                 AgentMessage::Failure { cause: cause.into_internal(), age }

@@ -58,7 +58,14 @@ pub struct Options {
 impl Options {
     fn to_internal(&self) -> engine::Options {
         let Self { host, policy, logs, metrics, has_other_members } = self.clone();
-        engine::Options { host, policy, logs, metrics, has_other_nodes: has_other_members }
+        engine::Options {
+            host,
+            policy,
+            logs,
+            metrics,
+            has_other_nodes: has_other_members,
+            ..Default::default()
+        }
     }
 }
 

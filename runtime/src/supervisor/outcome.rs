@@ -74,6 +74,7 @@ impl Outcome {
     fn to_internal(&self) -> observe::Outcome {
         let failure = self.failure().filter(|_| self.error.is_none());
         observe::Outcome {
+            goodput: observe::Goodput::default(),
             nodes: Vec::new(),
             result: result_of(self.ending, self.status, failure, self.error.as_deref()),
             attempts: self.attempts.iter().map(Attempt::to_internal).collect(),
@@ -124,7 +125,7 @@ pub struct Attempt {
 
 impl Attempt {
     fn from_internal(attempt: internal::Attempt, epoch: SystemTime, is_shared: bool) -> Self {
-        let internal::Attempt { round, began, duration, result, workers } = attempt;
+        let internal::Attempt { round, began, duration, result, workers, .. } = attempt;
         let failure = result.failed_worker().map(Failure::from_internal);
         Self {
             number: round.0,
@@ -147,6 +148,9 @@ impl Attempt {
             round: Round(self.number),
             began: self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
             duration: self.duration,
+            ran_for: self.duration,
+            first_step: None,
+            overview: None,
             result: result_of(
                 self.ending,
                 self.status,

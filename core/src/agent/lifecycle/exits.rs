@@ -131,7 +131,7 @@ impl Exits {
         running.filter(is_recent).any(|worker| to_beat.is_none() || worker.precedence() < to_beat)
     }
 
-    pub(super) fn summary(&self, ending: Ending) -> Summary {
+    pub(super) fn summary(&self, ending: Ending, ran_until: Duration) -> Summary {
         let first_failed = self.first_failed().filter(|_| ending == Ending::Failed);
         let status_of = |index: usize| self.workers[index].end.exit.map(Exit::status);
         let status = match ending {
@@ -145,6 +145,6 @@ impl Exits {
         };
         let exits = self.workers.iter().map(|worker| worker.end).collect();
         let onset = first_failed.and_then(|index| self.workers[index].onset);
-        Summary { began: self.began, ending, status, first_failed, onset, exits }
+        Summary { began: self.began, ran_until, ending, status, first_failed, onset, exits }
     }
 }

@@ -10,7 +10,7 @@ pub use signals::DUPLICATE_WINDOW;
 
 use super::{Command, Remaining, WorkerEvent};
 use crate::event::Event;
-use crate::types::{Blame, Cause, Ending, Policy, Scheduler, Signal};
+use crate::types::{Blame, Cause, Ending, Hang, Policy, Scheduler, Signal};
 use exits::Exits;
 use signals::HeldSignals;
 
@@ -62,6 +62,8 @@ pub(super) struct Lifecycle {
     phase: Phase,
     /// When the phase began, moved on by any time spent suspended.
     since: Duration,
+    /// When the workers stopped running undisturbed.
+    ran_until: Duration,
     suspended_since: Option<Duration>,
     /// The grace period of the current stop.
     grace: Duration,
@@ -89,6 +91,7 @@ impl Lifecycle {
             has_peers,
             phase: Phase::Running,
             since: now,
+            ran_until: now,
             suspended_since: None,
             grace: policy.grace,
             exits: Exits::new(now, workers),
@@ -162,8 +165,8 @@ impl Lifecycle {
             return;
         }
         self.set_suspended(now, false);
-        if ending == Ending::Hung {
-            return self.dump_stacks(now);
+        if let Some(Blame { cause: Cause::Hung(hang), .. }) = reason {
+            return self.dump_stacks(now, hang);
         }
         self.emit(Event::StoppedByOthers(reason));
         if let Some(signal) = signal {
@@ -284,8 +287,8 @@ impl Lifecycle {
         }
     }
 
-    fn dump_stacks(&mut self, now: Duration) {
-        self.emit(Event::Hung { limit: self.policy.hang_timeout.unwrap_or_default() });
+    fn dump_stacks(&mut self, now: Duration, hang: Hang) {
+        self.emit(Event::Hung(hang));
         self.ending = Some(Ending::Hung);
         self.exits.mark_stopped();
         self.command(Command::DumpStacks);
@@ -337,7 +340,7 @@ impl Lifecycle {
 
     fn conclude(&mut self, now: Duration) {
         self.command(Command::Conclude(
-            self.exits.summary(self.ending.unwrap_or(Ending::Succeeded)),
+            self.exits.summary(self.ending.unwrap_or(Ending::Succeeded), self.ran_until),
         ));
         self.enter(Phase::Concluded, now);
     }
@@ -367,6 +370,9 @@ impl Lifecycle {
     }
 
     fn enter(&mut self, phase: Phase, now: Duration) {
+        if self.phase == Phase::Running {
+            self.ran_until = now;
+        }
         (self.phase, self.since) = (phase, now);
     }
 }

@@ -23,13 +23,20 @@ impl Job {
             }
             _ => conclusion.result.clone(),
         };
+        // The worker whose collective timed out first is only the messenger.
+        let suspect = match (self.account_for(&mut result, outbox), &result.diagnosis) {
+            (awaited, Some(_)) => awaited.map(|id| (id, true)),
+            (_, None) => blamed
+                .filter(|_| conclusion.result.failed_worker().is_some())
+                .map(|id| (id, !conclusion.has_failed_on_several)),
+        };
         let is_failure = result.cause().is_some_and(Cause::allows_restart);
         let is_hopeless =
             is_failure && !is_changing && self.restarts.is_never_retried(result.status);
         self.bad_nodes.note_progress(conclusion.duration);
         let has_left_one_out = !is_changing
             && !is_hopeless
-            && self.judge_nodes(now, &conclusion, blamed, blocker.is_none(), outbox);
+            && self.judge_nodes(now, &conclusion, suspect, blocker.is_none(), outbox);
         let is_free = result.blame.is_some() && is_changing || has_left_one_out;
 
         if is_free || is_failure && self.restarts.is_any_left() {
@@ -38,7 +45,10 @@ impl Job {
                 Some(blocker) if result.blame.as_ref() == Some(&blocker) => {}
                 Some(blocker) => result.restart_blocker = Some(RestartBlocker::Cause(blocker)),
                 None if is_free => result.restart = Some(Restart::default()),
-                None => result.restart = Some(self.restarts.take(conclusion.duration)),
+                None => {
+                    result.restart =
+                        Some(self.restarts.take(conclusion.duration, conclusion.has_trained))
+                }
             }
         }
         let is_named = |lost: &Blame| {
@@ -117,22 +127,21 @@ impl Job {
         self.form_next_round(now, loss, outbox);
     }
 
-    /// Counts a failed worker against its node. Gives whether that node is left out.
+    /// Counts a failure against the `suspect` node, which comes with whether it alone failed. Gives
+    /// whether that node is left out.
     fn judge_nodes(
         &mut self,
         now: Duration,
         conclusion: &Conclusion,
-        blamed: Option<AgentId>,
+        suspect: Option<(AgentId, bool)>,
         may_leave_out: bool,
         outbox: &mut Outbox,
     ) -> bool {
-        let Some(id) = blamed.filter(|_| conclusion.result.failed_worker().is_some()) else {
-            return false;
-        };
+        let Some((id, is_alone)) = suspect else { return false };
         self.pool.get_mut(id).into_iter().for_each(|node| node.failures += 1);
         let Some(rules) = &self.elasticity else { return false };
         let failure = Failure {
-            node: (!conclusion.has_failed_on_several).then_some(id),
+            node: is_alone.then_some(id),
             status: conclusion.result.status,
             duration: conclusion.duration,
         };

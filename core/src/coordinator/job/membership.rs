@@ -120,11 +120,14 @@ impl Job {
         timed_out_at.checked_add(2 * heartbeat_interval(self.heartbeat_timeout) + FENCE_MARGIN)
     }
 
-    pub(super) fn on_ready(&mut self, now: Duration, id: AgentId) {
+    pub(super) fn on_ready(&mut self, now: Duration, id: AgentId, outbox: &mut Outbox) {
         let Some(node) = self.pool.get_mut(id) else { return };
         node.is_ready = true;
         if node.index.is_none() {
             self.review_by(now);
+            if !self.imports.is_empty() {
+                outbox.send(id, CoordinatorMessage::Imports(self.imports.clone()));
+            }
         }
     }
 

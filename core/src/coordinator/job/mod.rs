@@ -2,10 +2,12 @@
 //!
 //! This file follows each round to its end. `ending` decides what comes after it, and `forming`
 //! sets up the next. `membership` takes in nodes that come and go, and `probing` finds silent ones.
+//! `monitoring` puts together what the nodes see of their workers.
 
 mod ending;
 mod forming;
 mod membership;
+mod monitoring;
 mod probing;
 
 use std::mem;
@@ -20,7 +22,8 @@ use super::pool::NodePool;
 use super::restarts::Restarts;
 use super::round::{Phase, RoundState};
 use crate::protocol::{AgentMessage, CoordinatorMessage, Envelope, RendezvousConfig, RoundRecord};
-use crate::types::{AgentId, Blame, Cause, Elasticity, Round};
+use crate::types::{AgentId, Blame, Cause, Elasticity, ImportStep, Round};
+use monitoring::Monitor;
 use probing::Probe;
 
 enum Stage {
@@ -71,6 +74,9 @@ pub(super) struct Job {
     pool: NodePool,
     restarts: Restarts,
     bad_nodes: BadNodes,
+    monitor: Monitor,
+    /// What the workers import, which spares are told.
+    imports: Vec<ImportStep>,
     stage: Stage,
     next_round: Round,
     /// Why no round may follow this one.
@@ -96,6 +102,8 @@ impl Job {
             pool,
             restarts: Restarts::new(config.policy.clone(), restarts),
             bad_nodes: BadNodes::default(),
+            monitor: Monitor::default(),
+            imports: Vec::new(),
             stage: Stage::HandedOver,
             next_round: Round::default(),
             blocker: None,
@@ -143,7 +151,13 @@ impl Job {
             probe.note_answer(from);
         }
         match (message, self.index_of(from).filter(|_| round == outbox.round)) {
-            (AgentMessage::Ready, _) => self.on_ready(now, from),
+            (AgentMessage::Ready, _) => self.on_ready(now, from, outbox),
+            (AgentMessage::WantsSurvey { wants_stacks }, _) => {
+                self.on_survey_request(now, from, wants_stacks, outbox)
+            }
+            (AgentMessage::Surveyed(number, observation), _) => {
+                self.on_survey_answer(from, number, *observation, outbox)
+            }
             // The agent's wait for the others ran out just as the last of them joined.
             (AgentMessage::Failure { cause: Cause::Absent(_), .. }, _) => {}
             // A wish to leave holds whichever round its sender was in.
@@ -165,6 +179,7 @@ impl Job {
             self.stop_if_hung(now, outbox);
             self.grow_if_due(now, outbox);
             self.probe_if_due(now, outbox);
+            self.monitor_if_due(now, outbox);
         }
     }
 
@@ -191,9 +206,28 @@ impl Job {
             }
             (_, AgentMessage::Payload(bytes)) => self.relay(index, bytes, outbox),
             (Phase::Planning, _) => {}
-            (_, AgentMessage::Quiet(is_quiet)) => {
-                state.note_quiet(index, is_quiet);
+            (_, AgentMessage::Quiet(silence)) => {
+                state.note_quiet(index, silence);
                 self.stop_if_hung(now, outbox);
+            }
+            (_, AgentMessage::Stalled(stall)) => {
+                state.note_stalled(index, stall);
+                self.stop_if_hung(now, outbox);
+            }
+            (_, AgentMessage::Paused(is_paused)) => {
+                state.note_paused(now, index, is_paused);
+                self.stop_if_hung(now, outbox);
+            }
+            (_, AgentMessage::Reached(milestone)) if state.note_reached(milestone) => {
+                outbox.broadcast(CoordinatorMessage::Reached(milestone))
+            }
+            (_, AgentMessage::Observed(observation)) => {
+                self.on_observation(now, from, *observation)
+            }
+            (_, AgentMessage::Imports(imports)) => {
+                self.imports = imports;
+                let spares = self.pool.ids().filter(|&id| self.index_of(id).is_none()).collect();
+                outbox.send_to_each(spares, CoordinatorMessage::Imports(self.imports.clone()));
             }
             (Phase::Running, AgentMessage::PeerGone) => self.begin_probing(now),
             (_, AgentMessage::Failing) => self.stop(now, None, outbox),
@@ -229,15 +263,16 @@ impl Job {
         let Some(current) = self.current() else { return };
         current.state.start(now);
         current.probe = None;
+        self.monitor.begin_round();
         outbox.broadcast(CoordinatorMessage::Start);
         self.review_by(now);
     }
 
     fn stop_if_hung(&mut self, now: Duration, outbox: &mut Outbox) {
         match self.current().and_then(|current| current.state.hung_from()) {
-            Some(time) if now < time => self.review_by(time),
-            Some(_) => {
-                let hang = Blame { node: None, cause: Cause::Hung };
+            Some((time, _)) if now < time => self.review_by(time),
+            Some((_, hang)) => {
+                let hang = Blame { node: None, cause: Cause::Hung(hang) };
                 self.fail(now, Duration::ZERO, None, hang, outbox)
             }
             None => {}
@@ -264,7 +299,7 @@ impl Job {
             return;
         }
         // After a planned stop, a node that does not answer may yet be saving.
-        if reason.as_ref().is_none_or(|it| matches!(it.cause, Cause::Hung | Cause::Lost(_))) {
+        if reason.as_ref().is_none_or(|it| matches!(it.cause, Cause::Hung(_) | Cause::Lost(_))) {
             self.begin_probing(now);
         }
         outbox.broadcast(CoordinatorMessage::Stop(reason));
@@ -282,6 +317,13 @@ impl Job {
 
     fn current(&mut self) -> Option<&mut CurrentRound> {
         if let Stage::Round(current) = &mut self.stage { Some(current) } else { None }
+    }
+
+    /// The current round's agents by index, each with its ranks.
+    fn members(&self) -> impl Iterator<Item = (AgentId, Range<u32>)> + '_ {
+        let members =
+            if let Stage::Round(current) = &self.stage { &current.members[..] } else { &[] };
+        members.iter().cloned()
     }
 
     fn phase(&self) -> Option<Phase> {

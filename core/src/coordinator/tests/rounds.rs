@@ -5,9 +5,10 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::{DONE, Job, SUCCEEDED, blame, just_now, name};
-use crate::protocol::AgentMessage::{self, Failing, Failure, Planned, Quiet};
+use crate::protocol::AgentMessage::{self, Failing, Failure, Planned};
 use crate::protocol::CoordinatorMessage::{self, Start, Stop};
 use crate::testing::{failure, seeded};
+use crate::types::Hang;
 use crate::types::{
     Blame, Cause, Exit, PeerFault, Policy, RestartBlocker, Round, RoundResult, Signal,
 };
@@ -16,7 +17,11 @@ const AGENTS: u8 = 3;
 const LOST: Cause = Cause::Lost(PeerFault::Closed);
 
 fn stop_for_hang() -> CoordinatorMessage {
-    Stop(Some(Blame { node: None, cause: Cause::Hung }))
+    Stop(Some(Blame { node: None, cause: Cause::Hung(Hang::default()) }))
+}
+
+fn quiet(is_quiet: bool) -> AgentMessage {
+    AgentMessage::Quiet(is_quiet.then(Hang::default))
 }
 
 fn planning(max_restarts: u32) -> Job {
@@ -91,7 +96,7 @@ fn a_finished_node_that_is_lost_falls_quiet_after_the_hang_timeout() {
     let policy = Policy { hang_timeout: Some(LIMIT), ..Policy::default() };
     let mut job = Job::new(AGENTS, None, policy).started();
     job.say(2, SUCCEEDED);
-    (0..2).for_each(|agent| assert_eq!(job.say(agent, Quiet(true)), None));
+    (0..2).for_each(|agent| assert_eq!(job.say(agent, quiet(true)), None));
     assert_eq!(job.lose(2), None);
     assert_eq!(job.wait(LIMIT / 2), None);
     assert_eq!(job.wait(LIMIT / 2), Some(stop_for_hang()));
@@ -101,9 +106,9 @@ fn a_finished_node_that_is_lost_falls_quiet_after_the_hang_timeout() {
 fn a_job_hangs_only_while_every_agent_is_quiet() {
     let mut job = running(0);
     for (agent, is_quiet) in [(0, true), (1, true), (0, false), (2, true)] {
-        assert_eq!(job.say(agent, Quiet(is_quiet)), None);
+        assert_eq!(job.say(agent, quiet(is_quiet)), None);
     }
-    assert_eq!(job.say(0, Quiet(true)), Some(stop_for_hang()));
+    assert_eq!(job.say(0, quiet(true)), Some(stop_for_hang()));
 }
 
 #[test]
@@ -115,7 +120,7 @@ fn a_message_about_an_earlier_round_counts_only_if_it_ends_the_job() {
     assert_eq!(job.all_say(&Planned), [Start]);
 
     let mut late = |agent, message| job.say_of(Round(0), agent, message);
-    for message in [Failing, crash(), Quiet(true), DONE] {
+    for message in [Failing, crash(), quiet(true), DONE] {
         (0..AGENTS).for_each(|agent| assert_eq!(late(agent, message.clone()), None));
     }
     let stop = Stop(Some(blame(1, Cause::TimedOut)));
@@ -133,7 +138,7 @@ fn any_message() -> impl Strategy<Value = AgentMessage> {
     prop_oneof![
         30 => Just(Planned),
         20 => (0..2u8, any::<bool>()).prop_map(done),
-        20 => prop::bool::weighted(0.9).prop_map(Quiet),
+        20 => prop::bool::weighted(0.9).prop_map(quiet),
         1 => Just(Failing),
         3 => (cause, any::<u64>()).prop_map(failure),
     ]

@@ -54,7 +54,7 @@ const SITUATIONS: &[Situation] = &[
     ("a job fails", |_, it| matches!(ends_with(it), Some(Cause::Failed(_)))),
     ("a job is stopped", |_, it| matches!(ends_with(it), Some(Cause::Stopped(_)))),
     ("a job times out", |_, it| matches!(ends_with(it), Some(Cause::TimedOut))),
-    ("a job hangs", |_, it| matches!(ends_with(it), Some(Cause::Hung))),
+    ("a job hangs", |_, it| matches!(ends_with(it), Some(Cause::Hung(_)))),
     ("a job loses a node", |_, it| matches!(ends_with(it), Some(Cause::Lost(_)))),
     ("a job never gathers", |_, it| matches!(ends_with(it), Some(Cause::Absent(_)))),
     ("a job is refused", |_, it| matches!(ends_with(it), Some(Cause::Aborted(_)))),

@@ -44,7 +44,7 @@ fn has_happened(blame: &Blame, outcome: Outcome<'_>, schedule: &Schedule, trace:
         }
         Cause::TimedOut => schedule.policy.timeout.is_some_and(|limit| limit <= outcome.at),
         // Workers also fall silent when they die or save, and seem to when their node is cut off.
-        Cause::Hung => schedule.policy.hang_timeout.is_some() && has_fault(&|_| true),
+        Cause::Hung(_) => schedule.policy.hang_timeout.is_some() && has_fault(&|_| true),
         // To the others, a coordinator that hands the job on is as good as lost.
         Cause::Lost(_) | Cause::TooFewNodes(_) if is_elastic => {
             has_fault(&|it| !matches!(it.fault, Fault::Hang { .. })) || schedule.has_tight_limit()
@@ -82,7 +82,7 @@ pub fn a_job_that_writes_has_not_hung(schedule: &Schedule, trace: &Trace) {
     let Some(limit) = schedule.policy.hang_timeout else { return };
     let is_hang = |entry: &Entry| {
         matches!(entry, Entry::Received(Envelope { message: CoordinatorMessage::Stop(Some(blame)), .. })
-            if blame.cause == Cause::Hung)
+            if matches!(blame.cause, Cause::Hung(_)))
     };
     for hang in trace.find(is_hang).filter(|hang| hang.node.is_node_0() && schedule.store.is_none())
     {

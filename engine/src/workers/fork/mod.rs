@@ -1,11 +1,10 @@
 //! Forking workers from a Python process that has done their imports already.
 //!
 //! The server descends from the supervisor and forks each worker twice over, so the supervisor
-//! inherits the worker and treats it like any other child. Its source is in `python/`, a link into
+//! inherits the worker and treats it like any other child. Its source is `_fork/` in
 //! the Python package, where `muster.spawn` uses it to make a server of its caller.
 
-mod command;
-mod request;
+pub(super) mod request;
 mod server;
 mod template;
 

@@ -1,4 +1,4 @@
-//! What a new fork is told to become. `ForkRequest` in `python/server.py` reads it.
+//! What a new fork, or a standby, is told to become. `ForkRequest` in `_fork/server.py` reads it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -21,7 +21,7 @@ impl ForkRequest {
     }
 }
 
-pub(super) fn encode(
+pub(crate) fn encode(
     argv: &[OsString],
     Difference { command, changes }: &Difference,
     directory: Option<&Path>,

@@ -1,14 +1,15 @@
-//! The supervisor's end of the fork server. `python/server.py` describes what they say.
+//! The supervisor's end of the fork server. `_fork/server.py` describes what they say.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::iter;
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, iter};
 
 use bytes::{Buf, Bytes};
 use muster_core::types::Signal;
@@ -21,22 +22,7 @@ use super::template::{Template, Unforkable};
 use super::{SEED_VARIABLE, request};
 use crate::process::spawn::{Attachment, Child};
 use crate::process::{Process, SignalExt};
-
-/// The name that the server's source is imported under, since `muster` may be installed as well.
-const PACKAGE: &str = "_muster_fork";
-const SOURCES: [(&str, &str); 7] = [
-    ("__init__.py", include_str!("python/__init__.py")),
-    ("hazards.py", include_str!("python/hazards.py")),
-    ("program.py", include_str!("python/program.py")),
-    ("renew.py", include_str!("python/renew.py")),
-    ("seeds.py", include_str!("python/seeds.py")),
-    ("server.py", include_str!("python/server.py")),
-    ("spares.py", include_str!("python/spares.py")),
-];
-
-/// Takes the working directory off the path, where a file could stand in for a standard module.
-const BOOTSTRAP: &str = "import sys; sys.path[:] = sys.argv[1], *filter(None, sys.path); \
-    from _muster_fork.server import main; main()";
+use crate::python;
 
 /// A fork takes milliseconds, or seconds for a very large caller.
 const FORK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -60,6 +46,9 @@ pub(crate) struct ForkServer {
     /// The server writes its process id here, and muster only peeks at it. It closes when the
     /// server dies.
     control: UnixStream,
+    /// Its id, if it does not write that.
+    pid: Option<Pid>,
+    has_refused: AtomicBool,
 }
 
 /// How many more forks may be asked for. Knowing that, the server forks ahead of the requests.
@@ -87,38 +76,24 @@ impl ForkServer {
         preload: &[String],
         scratch: &Path,
     ) -> io::Result<(Self, Process, OwnedFd)> {
-        let start = template.start.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
-        let home = scratch.join("fork");
-        fs::create_dir_all(home.join(PACKAGE))?;
-        for (name, source) in SOURCES {
-            fs::write(home.join(PACKAGE).join(name), source)?;
-        }
+        let home = python::install_servers(scratch)?;
         let (control, server_end) = UnixStream::pair()?;
         fcntl_setfd(&server_end, FdFlags::empty())?;
+        let arguments =
+            [home.into(), server_end.as_raw_fd().to_string().into(), preload.join(",").into()];
+        let process =
+            template.process("_fork.server", &arguments).ok_or(ErrorKind::InvalidInput)?;
+        Ok((Self::new(template, control, None), process, server_end.into()))
+    }
 
-        let descriptor = server_end.as_raw_fd().to_string();
-        let own: [OsString; 5] = [
-            "-c".into(),
-            BOOTSTRAP.into(),
-            home.into(),
-            descriptor.into(),
-            preload.join(",").into(),
-        ];
-        let argv = [&start.command.interpreter[..], &own, &start.command.program].concat();
-        let mut process =
-            Process { argv, directory: start.directory.clone(), ..Process::default() };
-        for (name, value) in template.changes.clone() {
-            match value {
-                Some(value) => process.set.push((name, value)),
-                None => process.unset.push(name),
-            }
-        }
-        Ok((Self { template, control }, process, server_end.into()))
+    /// A server with this `pid`, or else one that will write its id to `control`.
+    pub(crate) fn new(template: Template, control: UnixStream, pid: Option<Pid>) -> Self {
+        Self { template, control, pid, has_refused: AtomicBool::new(false) }
     }
 
     /// The server that `muster.spawn` forked before it executed muster.
     pub(crate) fn of_caller(control: UnixStream) -> Self {
-        Self { template: Template::caller(), control }
+        Self::new(Template::caller(), control, None)
     }
 
     pub(crate) fn template(&self) -> &Template {
@@ -132,7 +107,13 @@ impl ForkServer {
         let is_ready = matches!(recv(&self.control, &mut announced, peek), Ok((4, _)));
         let mut hang_up = [PollFd::new(&self.control, PollFlags::RDHUP)];
         let is_alive = poll(&mut hang_up, Some(&Timespec::default())) != Ok(1);
-        Pid::from_raw(i32::from_be_bytes(announced).max(0)).filter(|_| is_ready && is_alive)
+        let announced = Pid::from_raw(i32::from_be_bytes(announced).max(0)).filter(|_| is_ready);
+        self.pid.or(announced).filter(|_| is_alive)
+    }
+
+    /// Whether it is alive, and none of its forks has refused to become a worker.
+    pub(crate) fn is_fit(&self) -> bool {
+        self.pid().is_some() && !self.has_refused.load(Ordering::Relaxed)
     }
 
     /// Whether a spawned worker would do the same work, only later.
@@ -222,7 +203,10 @@ impl PendingFork {
         match answer.parse().ok().filter(|&number| number > 0).and_then(Pid::from_raw) {
             Some(pid) => Ok(Some(Child { pid, pipes: self.pipes.take() })),
             None if answer.is_empty() => Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
-            None => Err(ForkError::Worker(answer.into())),
+            None => {
+                server.has_refused.store(true, Ordering::Relaxed);
+                Err(ForkError::Worker(answer.into()))
+            }
         }
     }
 

@@ -5,15 +5,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::command::PythonCommand;
 use crate::process::Process;
+use crate::python::{self, PythonCommand};
 
 /// The beginnings of the variables that are read only as a process starts.
 const LOADER_VARIABLES: [&str; 3] = ["LD_", "GLIBC_TUNABLES", "MALLOC_"];
 const INTERPRETER_VARIABLES: &str = "PYTHON";
 
 /// Changes to the inherited variables. `None` removes one.
-pub(super) type Changes = BTreeMap<OsString, Option<OsString>>;
+pub(crate) type Changes = BTreeMap<OsString, Option<OsString>>;
 
 /// Why some workers cannot be forked.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,9 +45,9 @@ pub(super) struct Start {
 
 /// How one worker differs from the template.
 #[derive(Debug)]
-pub(super) struct Difference {
-    pub(super) command: PythonCommand,
-    pub(super) changes: Changes,
+pub(crate) struct Difference {
+    pub(crate) command: PythonCommand,
+    pub(crate) changes: Changes,
 }
 
 impl Template {
@@ -77,7 +77,28 @@ impl Template {
         workers.iter().try_for_each(|worker| self.difference(worker).map(drop))
     }
 
-    pub(super) fn difference(&self, worker: &Process) -> Result<Difference, Unforkable> {
+    /// The interpreter, its flags and its program, unless it is a caller that has started already.
+    pub(crate) fn command(&self) -> Option<&PythonCommand> {
+        self.start.as_ref().map(|start| &start.command)
+    }
+
+    /// The process that runs the `main` of one of muster's modules as this template. That gets
+    /// `arguments`, and then the program's words.
+    pub(crate) fn process(&self, module: &str, arguments: &[OsString]) -> Option<Process> {
+        let Start { command, directory } = self.start.as_ref()?;
+        let code = ["-c".into(), python::bootstrap(module).into()];
+        let argv = [&command.interpreter[..], &code, arguments, &command.program].concat();
+        let mut process = Process { argv, directory: directory.clone(), ..Process::default() };
+        for (name, value) in self.changes.clone() {
+            match value {
+                Some(value) => process.set.push((name, value)),
+                None => process.unset.push(name),
+            }
+        }
+        Some(process)
+    }
+
+    pub(crate) fn difference(&self, worker: &Process) -> Result<Difference, Unforkable> {
         let command = command_of(worker)?;
         let is_like = |start: &Start| {
             start.command.interpreter == command.interpreter && start.directory == worker.directory

@@ -1,23 +1,24 @@
 //! The processes of one attempt.
 
+mod account;
+
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use muster_core::agent::{Command, Input, Remaining, Summary, WorkerEvent};
-use muster_core::types::{
-    Ending, Exit, FailedWorker, Line, Round, Signal, WorkerExit, WorkerOutcome,
-};
+use muster_core::agent::{Command, Input, Remaining, WorkerEvent};
+use muster_core::types::{Exit, Observation, Round, Signal};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::evidence::Evidence;
 use super::fork::ForkServer;
 use super::pipes::Pipes;
+use super::standby::WarmWorker;
 use super::starter::{StartError, Starter};
 use super::stopping::{self, Delivery, Stopping};
 use super::{Worker, stacks};
 use crate::output::{Logs, Route, Router, Stream};
+use crate::probe::{Probes, WorkerView};
 use crate::process::family::Family;
 use crate::process::oom::OomWatch;
 use crate::process::spawn::{self, Child};
@@ -79,6 +80,14 @@ pub(crate) struct WorkerGroup {
     terminal: Option<Terminal>,
     oom: Option<OomWatch>,
     witness: Witness,
+    /// The processes that wait to be the first workers, until the start.
+    pub(crate) warm: Vec<Option<WarmWorker>>,
+    /// The standbys for the next attempt, which are no part of this one.
+    pub(crate) standbys: Vec<Pid>,
+    pub(crate) probes: Option<Probes>,
+    /// What was known of the workers when the attempt began to end.
+    last_views: Option<Vec<WorkerView>>,
+    last_observation: Option<Observation>,
     /// The workers that were asked to stop, and still have processes.
     stopping: Vec<Stopping>,
     is_ending: bool,
@@ -102,12 +111,21 @@ impl WorkerGroup {
             terminal: None,
             oom: None,
             witness: Witness::default(),
+            warm: Vec::new(),
+            standbys: Vec::new(),
+            probes: None,
+            last_views: None,
+            last_observation: None,
             stopping: Vec::new(),
             is_ending: false,
             is_killing: false,
             last_check: Instant::now(),
             inputs: Vec::new(),
         })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.workers.len()
     }
 
     pub(crate) fn rank_of(&self, worker: usize) -> u32 {
@@ -120,6 +138,7 @@ impl WorkerGroup {
     }
 
     pub(crate) fn take_inputs(&mut self) -> Vec<Input> {
+        self.inputs.splice(..0, self.probes.iter_mut().flat_map(Probes::take_inputs));
         if self.start_window_ends.is_some() { Vec::new() } else { mem::take(&mut self.inputs) }
     }
 
@@ -131,6 +150,7 @@ impl WorkerGroup {
             Command::DumpStacks | Command::Stop(_) | Command::Follow(_) | Command::Kill
         ) {
             self.is_ending = true;
+            self.freeze_views();
             self.cancel_starts();
         }
         match command {
@@ -147,12 +167,14 @@ impl WorkerGroup {
         }
     }
 
+    /// Has [`Self::fds`] leave out the pipes whose output has nowhere to go.
+    pub(crate) fn watch(&mut self, router: &Router) {
+        self.pipes.watch(router);
+    }
+
     /// The descriptors that can be read when [`Self::serve`] has work to do.
-    pub(crate) fn watch(
-        &mut self,
-        router: &Router,
-    ) -> impl Iterator<Item = BorrowedFd<'_>> + use<'_> {
-        [self.pipes.watch(router)].into_iter().chain(self.starter.as_ref().and_then(Starter::fd))
+    pub(crate) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [self.pipes.fd()].into_iter().chain(self.starter.as_ref().and_then(Starter::fd))
     }
 
     /// When to call [`Self::serve`] if they stay silent.
@@ -195,21 +217,20 @@ impl WorkerGroup {
         }
     }
 
-    /// A node's only worker, if it is untagged, has its bytes passed on as they come.
-    fn lone_worker(&self) -> Option<&Worker> {
-        self.workers.first().filter(|only| self.workers.len() == 1 && only.tag.is_empty())
-    }
-
     fn start(&mut self, router: &mut Router) {
         let GroupSettings { is_step, may_restart, reads_output, .. } = self.settings;
-        let may_have_terminal = !is_step
-            && !reads_output
-            && self.lone_worker().is_some_and(|it| it.shown == Stream::BOTH);
+        let may_have_terminal = !is_step && may_take_terminal(&self.workers, reads_output);
         self.terminal = may_have_terminal.then(Terminal::in_foreground).flatten();
         self.oom = OomWatch::start();
         spawn::make_room_for(self.workers.len());
-        let fork_server = self.settings.fork_server.clone().filter(|_| !is_step);
-        self.starter = Some(Starter::new(fork_server, self.terminal.is_some(), may_restart));
+        self.starter = Some(Starter {
+            fork_server: self.settings.fork_server.clone().filter(|_| !is_step),
+            warm: mem::take(&mut self.warm),
+            probe_directory: self.probes.as_ref().map(|probes| probes.directory().into()),
+            has_terminal: self.terminal.is_some(),
+            may_restart,
+            wait: None,
+        });
         self.start_window_ends = Some(Instant::now() + START_WINDOW);
         self.start_more(router, Instant::now());
     }
@@ -241,7 +262,7 @@ impl WorkerGroup {
     /// From here on, it does not matter how the worker was started.
     fn on_started(&mut self, index: usize, child: Child, router: &mut Router) {
         let (worker, settings) = (&self.workers[index], &self.settings);
-        let tag = self.lone_worker().is_none().then_some(worker.tag.as_str());
+        let tag = lone_worker(&self.workers).is_none().then_some(worker.tag.as_str());
         for (fd, stream) in child.pipes.into_iter().flatten().zip(Stream::BOTH) {
             let console = if settings.is_step { Stream::Stderr } else { stream };
             let source = router.add(&Route {
@@ -384,7 +405,11 @@ impl WorkerGroup {
     /// The children that are no part of any worker.
     fn spared(&self) -> Vec<Pid> {
         let fork_server = self.settings.fork_server.as_ref().and_then(|server| server.pid());
-        fork_server.into_iter().chain(self.witness.pid()).collect()
+        fork_server
+            .into_iter()
+            .chain(self.witness.pid())
+            .chain(self.standbys.iter().copied())
+            .collect()
     }
 
     /// The process groups that are known to exist. The number of any other may have been reused.
@@ -392,50 +417,17 @@ impl WorkerGroup {
         self.running().chain(self.stopping.iter().filter_map(Stopping::group))
     }
 
-    /// Passes on the last of the output, and describes what came of each worker.
-    fn conclude(&mut self, summary: Summary, router: &mut Router) {
-        self.pipes.close(router);
-        let exits = summary.exits.iter().take(self.processes.len()).enumerate();
-        let workers =
-            exits.map(|(index, &end)| self.outcome_of(index, end, summary.ending)).collect();
-        let failure =
-            summary.first_failed.map(|index| self.failure_of(index, summary.exits[index]).into());
-        self.inputs.push(Input::Concluded { summary, workers, failure });
-    }
-
-    fn outcome_of(&self, index: usize, end: WorkerExit, ending: Ending) -> WorkerOutcome {
-        let Worker { rank, local_rank, ref device, .. } = self.workers[index];
-        let dump = (ending == Ending::Hung).then(|| self.pipes.transcript(index).stderr_lines());
-        let frames = stacks::main_thread(&dump.unwrap_or_default());
-        let stack = frames.iter().map(|frame| (self.settings.redact)(frame)).collect();
-        WorkerOutcome { rank, local_rank, device: device.clone(), end, stack }
-    }
-
-    fn evidence_of(&self, index: usize) -> Evidence {
-        Evidence::gather(self.pipes.transcript(index), self.workers[index].error_file.as_deref())
-    }
-
-    fn failure_of(&self, index: usize, end: WorkerExit) -> FailedWorker {
-        let (worker, process) = (&self.workers[index], &self.processes[index]);
-        let evidence = match &process.pid {
-            Ok(_) => self.evidence_of(index),
-            Err(error) => Evidence { message: Some(error.to_string()), lines: Vec::new() },
-        };
-        let (message, lines) = evidence.quote(self.settings.redact);
-        FailedWorker {
-            host: self.settings.host.as_str().into(),
-            rank: worker.rank,
-            local_rank: worker.local_rank,
-            device: worker.device.as_ref().map(Line::from),
-            exit: end.exit.unwrap_or(Exit::Signal(Signal::KILL)),
-            has_started: process.pid.is_ok(),
-            is_out_of_memory: process.is_out_of_memory,
-            message,
-            lines,
-        }
-    }
-
     fn tell(&mut self, event: WorkerEvent) {
         self.inputs.push(Input::Worker(event));
     }
+}
+
+/// Whether the only worker gets the terminal, if muster is in the foreground of one.
+pub(crate) fn may_take_terminal(workers: &[Worker], reads_output: bool) -> bool {
+    !reads_output && lone_worker(workers).is_some_and(|it| it.shown == Stream::BOTH)
+}
+
+/// A node's only worker, if it is untagged, has its bytes passed on as they come.
+fn lone_worker(workers: &[Worker]) -> Option<&Worker> {
+    workers.first().filter(|only| workers.len() == 1 && only.tag.is_empty())
 }

@@ -36,6 +36,7 @@ pub struct DoctorArgs {
 #[derive(Serialize)]
 struct ReportJson<'a> {
     version: u32,
+    host: String,
     /// The worst of the findings.
     status: Status,
     devices: &'a Devices,
@@ -57,12 +58,13 @@ impl DoctorArgs {
         print(&match self.json {
             true => pretty_json(&ReportJson {
                 version: 1,
+                host: planner.node.hostname(),
                 status,
                 devices: &checkup.devices,
                 measurements: checkup.gpus.iter().map(|result| result.as_ref().ok()).collect(),
                 findings: &findings,
             })?,
-            false => table::render(&checkup, &findings, status),
+            false => table::render(&planner.node.hostname(), &checkup, &findings, status),
         })?;
         Ok(if status == Status::Failure { Refusal::EXIT_STATUS.into() } else { ExitCode::SUCCESS })
     }

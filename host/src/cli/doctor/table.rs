@@ -5,11 +5,13 @@ use muster_engine::devices::{Checkup, Device, Measurements, Route};
 use super::finding::{Finding, Status, size};
 use crate::present::Table;
 
-/// The GPUs, their peer matrix, the findings and the verdict.
-pub fn render(checkup: &Checkup, findings: &[Finding], status: Status) -> String {
+/// The host, the GPUs, their peer matrix, the findings and the verdict.
+pub fn render(host: &str, checkup: &Checkup, findings: &[Finding], status: Status) -> String {
     let gpus = (!checkup.gpus.is_empty()).then(|| gpu_rows(checkup));
     let peers = (checkup.gpus.len() > 1).then(|| peer_rows(&checkup.devices.details));
-    let tables = [gpus, peers, Some(finding_rows(findings))].into_iter().flatten().map(aligned);
+    let heading = Some(vec![vec![format!("Checking {host}")]]);
+    let tables =
+        [heading, gpus, peers, Some(finding_rows(findings))].into_iter().flatten().map(aligned);
     let verdict = match status {
         Status::Ok => "This node is fit to train.\n",
         Status::Warning => "This node is fit to train, with warnings.\n",

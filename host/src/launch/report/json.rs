@@ -1,17 +1,20 @@
 //! The report's format. Later versions may add keys, but keep these.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use muster_core::types::{
-    Attempt, Ending, Exit, FailedWorker, NodeHistory, NodeState, WorkerExit, WorkerOutcome,
+    Attempt, Ending, Exit, FailedWorker, NodeHistory, NodeState, Overview, WorkerExit,
+    WorkerOutcome,
 };
+use muster_engine::observe::{describe_diagnosis, describe_waits};
 use muster_engine::output::Series;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Report;
+use super::goodput::GoodputJson;
 use crate::present::PlanJson;
 use crate::secrets::Secrets;
 
@@ -35,6 +38,8 @@ pub struct ReportJson {
     /// The hosts that were `left_out`, as `sbatch --exclude` takes them. Null if there are none.
     exclude: Option<String>,
     metrics: Vec<MetricJson>,
+    /// Where this node's time went. Null if the run never came to its workers.
+    goodput: Option<GoodputJson>,
     /// The plan of this node's first attempt, as `muster plan --json` prints it. Null if it never came to one.
     plan: Option<PlanJson>,
 }
@@ -70,7 +75,23 @@ struct AttemptJson {
     duration_seconds: f64,
     /// The first failure on any node, if the attempt `failed`.
     failure: Option<FailureJson>,
+    /// The ranks that the others had waited for, if the attempt ended in waiting.
+    awaited: Vec<u32>,
+    /// Who waited for whom, and in which calls, if it did.
+    diagnosis: Option<String>,
+    /// From its start to its first sign of training. Null if it showed none.
+    first_step_seconds: Option<f64>,
+    /// This node's workers.
     workers: Vec<WorkerJson>,
+    /// Every node's workers. Only the attempt's first node has them, for its last ten attempts.
+    all_workers: Option<Vec<PlacedWorkerJson>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PlacedWorkerJson {
+    host: String,
+    #[serde(flatten)]
+    worker: WorkerJson,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -78,7 +99,7 @@ struct NodeJson {
     host: String,
     /// Its rank in the last attempt that it took part in. Null if it took part in none.
     node_rank: Option<u32>,
-    /// In how many attempts one of its workers was the first to fail.
+    /// In how many attempts one of its workers was the first to fail, or was awaited.
     failures: u32,
     fate: Fate,
 }
@@ -120,7 +141,7 @@ struct WorkerJson {
     status: Option<u8>,
     /// The signal that killed it.
     signal: Option<String>,
-    /// In an attempt that `hung`, the innermost frames of its main thread.
+    /// In an attempt that ended in waiting, the innermost frames of its main thread.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     stack: Vec<String>,
 }
@@ -173,6 +194,7 @@ impl ReportJson {
             exclude: exclude(&nodes),
             nodes,
             metrics,
+            goodput: report.outcome.as_ref().map(|outcome| GoodputJson::from(&outcome.goodput)),
             plan: report.plan,
         }
     }
@@ -194,6 +216,8 @@ impl From<Ending> for EndingJson {
 
 impl AttemptJson {
     fn new(attempt: &Attempt, world_size: Option<u32>, epoch: SystemTime) -> Self {
+        let diagnosis = attempt.result.diagnosis.as_deref();
+        let has_waited = diagnosis.is_some() || attempt.result.ending() == Ending::Hung;
         Self {
             attempt: attempt.round.0,
             world_size,
@@ -202,9 +226,42 @@ impl AttemptJson {
             started_at: date(epoch + attempt.began),
             duration_seconds: attempt.duration.as_secs_f64(),
             failure: attempt.result.failed_worker().map(FailureJson::from),
+            awaited: diagnosis.iter().flat_map(|it| it.awaited.iter()).collect(),
+            diagnosis: diagnosis.map(|it| {
+                Vec::from_iter([describe_diagnosis(it)].into_iter().chain(describe_waits(it)))
+                    .join("\n")
+            }),
+            first_step_seconds: attempt.first_step.map(|time| time.as_secs_f64()),
             workers: attempt.workers.iter().map(WorkerJson::from).collect(),
+            all_workers: attempt
+                .overview
+                .as_deref()
+                .map(|overview| all_workers(overview, has_waited)),
         }
     }
+}
+
+fn all_workers(overview: &Overview, with_stacks: bool) -> Vec<PlacedWorkerJson> {
+    let groups = overview.stacks.iter().filter(|_| with_stacks);
+    let stacks: BTreeMap<_, _> =
+        groups.flat_map(|it| it.ranks.iter().map(move |rank| (rank, &it.frames))).collect();
+    let workers =
+        overview.nodes.iter().flat_map(|node| node.workers().iter().map(move |it| (node, it)));
+    let placed = workers.filter_map(|(node, state)| {
+        let worker = WorkerOutcome {
+            rank: state.rank,
+            local_rank: state.local_rank,
+            device: state.device.as_ref().map(ToString::to_string),
+            end: state.end?,
+            stack: stacks
+                .get(&state.rank)
+                .iter()
+                .flat_map(|it| it.iter().map(ToString::to_string))
+                .collect(),
+        };
+        Some(PlacedWorkerJson { host: node.host.to_string(), worker: (&worker).into() })
+    });
+    placed.collect()
 }
 
 impl From<&NodeHistory> for NodeJson {

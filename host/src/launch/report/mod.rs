@@ -1,6 +1,7 @@
 //! `--report`: what is known of a run so far, and the file that it ends up in.
 
 mod file;
+mod goodput;
 mod json;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use crate::present::PlanJson;
 use crate::refusal::Refusal;
 use crate::secrets::Secrets;
 use file::ReportFile;
+pub use goodput::TimeSpentJson;
 pub use json::ReportJson;
 
 pub struct Report {

@@ -1,0 +1,119 @@
+//! One standby's process.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use muster_core::types::Signal;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::Pid;
+
+use super::message::{Reply, Request};
+use crate::process::spawn::{self, Attachment, Child};
+use crate::process::{SignalExt, priority};
+use crate::python::Channel;
+use crate::workers::fork::{ForkServer, Template};
+
+/// Dropping it kills the process, unless that has become a worker or a server.
+pub(super) struct Interpreter {
+    pid: Pid,
+    /// `None` once the process is somebody else's.
+    child: Option<Child>,
+    channel: Channel,
+}
+
+/// A standby that has accepted its order, and waits to be started. Dropping it kills the process.
+pub(crate) struct WarmWorker {
+    child: Option<Child>,
+    channel: UnixStream,
+}
+
+impl Interpreter {
+    /// Call this from the main thread. `title` is what `ps` shows.
+    pub(super) fn spawn(
+        template: &Template,
+        cpus: &[usize],
+        home: &Path,
+        preload: &[String],
+        title: &str,
+    ) -> io::Result<Self> {
+        let (own_end, other_end) = UnixStream::pair()?;
+        fcntl_setfd(&other_end, FdFlags::empty())?;
+        let descriptor = other_end.as_raw_fd().to_string();
+        let arguments = [home.into(), descriptor.into(), preload.join(",").into(), title.into()];
+        let process =
+            template.process("_standby.main", &arguments).ok_or(io::ErrorKind::InvalidInput)?;
+        let channel = Channel::new(own_end)?;
+        let child = spawn::spawn(&process, cpus, Attachment::Pipes).map_err(io::Error::other)?;
+        priority::lower(child.pid);
+        Ok(Self { pid: child.pid, child: Some(child), channel })
+    }
+
+    pub(super) fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub(super) fn fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+
+    pub(super) fn send(&self, request: &Request<'_>, attachment: &[u8]) -> io::Result<()> {
+        self.channel.send(&[&serde_json::to_vec(request)?, &b"\n"[..], attachment].concat())
+    }
+
+    pub(super) fn read(&mut self) -> Vec<Reply> {
+        self.channel
+            .read_lines()
+            .iter()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
+    }
+
+    /// Whether the last read found it gone.
+    pub(super) fn has_exited(&self) -> bool {
+        self.channel.is_closed()
+    }
+
+    /// Hands the process over. The channel stays, for what the worker finds out later.
+    pub(super) fn take_worker(&mut self) -> Option<WarmWorker> {
+        let channel = self.channel.try_clone_stream().ok()?;
+        // Again, for a thread that was being created the first time.
+        priority::restore(self.pid);
+        Some(WarmWorker { child: self.child.take(), channel })
+    }
+
+    pub(super) fn into_server(mut self, template: Template) -> io::Result<ForkServer> {
+        let control = self.channel.try_clone_stream()?;
+        self.child = None;
+        Ok(ForkServer::new(template, control, Some(self.pid)))
+    }
+}
+
+impl Drop for Interpreter {
+    fn drop(&mut self) {
+        self.child.take().into_iter().for_each(|child| kill(&child, self.channel.as_fd()));
+    }
+}
+
+impl WarmWorker {
+    /// `None` if it has died meanwhile.
+    pub(crate) fn start(mut self) -> Option<Child> {
+        self.channel.write_all(b"\n").ok().and_then(|()| self.child.take())
+    }
+}
+
+impl Drop for WarmWorker {
+    fn drop(&mut self) {
+        self.child.take().into_iter().for_each(|child| kill(&child, self.channel.as_fd()));
+    }
+}
+
+/// Once the channel has closed, the process may have been reaped and its number reused.
+fn kill(child: &Child, channel: BorrowedFd<'_>) {
+    let mut hang_up = [PollFd::new(&channel, PollFlags::RDHUP)];
+    if poll(&mut hang_up, Some(&Timespec::default())) != Ok(1) {
+        Signal::KILL.send_to_group(child.pid);
+    }
+}
