@@ -109,7 +109,7 @@ def test_modules_are_imported_once_for_all_workers_and_attempts(muster):
 
 
 def test_the_server_needs_no_package_and_is_not_fooled_by_the_working_directory(muster):
-    for name in ("socket.py", "muster.py", "_muster_fork.py"):
+    for name in ("socket.py", "muster.py", "_muster.py"):
         (muster.directory / name).write_text("raise SystemExit('the wrong module')")
     (muster.directory / "job").mkdir()
     (muster.directory / "job/train.py").write_text("print('ran')")

@@ -21,6 +21,7 @@ class Line(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.3)
 
 
+torch.manual_seed(0)
 inputs = torch.linspace(-1, 1, 64).unsqueeze(1)
 model = Line()
 trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=10)
