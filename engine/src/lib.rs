@@ -9,6 +9,7 @@
 //! |---|---|---|
 //! | [`devices`] | Finding and testing accelerators | |
 //! | [`process`] | The guard, signals, spawning, and the process tree | |
+//! | [`gpu_watch`] | The GPUs' health while a job runs | `devices`, `process` |
 //! | [`output`] | Workers' lines, on their way to the console, the logs and the metrics | |
 //! | [`control`] | The local socket on which workers call their collectives | |
 //! | [`store`] | The clients of etcd and Kubernetes, which hold a job's record | |
@@ -24,6 +25,7 @@
 
 pub mod control;
 pub mod devices;
+pub mod gpu_watch;
 pub mod net;
 pub mod observe;
 pub mod output;

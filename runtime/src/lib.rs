@@ -15,17 +15,9 @@
 #![forbid(unsafe_code)]
 #![warn(unreachable_pub)]
 
+pub mod devices;
 pub mod link;
 pub mod supervisor;
-
-/// Finding and testing a node's accelerators, and the CPUs that are near them.
-pub mod devices {
-    pub use muster_engine::devices::{
-        Checkup, Concern, CpuList, CpuListError, CpuTopology, Device, DeviceKind, DeviceRoot,
-        Devices, DriverError, DriverFault, GpuFault, Measurements, NumaBinding, NumaError, Route,
-        VisibleDevices, check, discover, serve_if_driver_child,
-    };
-}
 
 /// The exchange: every worker gives bytes under a label, and gets everyone's.
 pub mod exchange {

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use crate::types::{NodeView, Straggler};
+use crate::types::{NodeView, Straggler, WorkerState};
 
 /// In how many windows in a row a rank must stand out.
 pub const WINDOWS: usize = 3;
@@ -22,7 +22,7 @@ pub(crate) fn stragglers(nodes: &[NodeView]) -> Vec<Straggler> {
     let workers = nodes.iter().flat_map(|node| node.workers().iter().map(move |it| (node, it)));
     let busy_shares = workers.filter_map(|(node, worker)| {
         let waiting: &[u16; WINDOWS] = worker.waiting_shares.last_chunk()?;
-        Some((node, worker.rank, waiting.map(|share| 1_000_u32.saturating_sub(share.into()))))
+        Some((node, worker, waiting.map(|share| 1_000_u32.saturating_sub(share.into()))))
     });
     let measured = Vec::from_iter(busy_shares);
     if measured.is_empty() {
@@ -33,13 +33,18 @@ pub(crate) fn stragglers(nodes: &[NodeView]) -> Vec<Straggler> {
         let mut shares = Vec::from_iter(measured.iter().map(|(.., busy)| busy[window]));
         *shares.select_nth_unstable((measured.len() - 1) / 2).1
     });
-    let judge = |&(node, rank, busy): &(&NodeView, u32, [u32; WINDOWS])| {
+    let judge = |&(node, worker, busy): &(&NodeView, &WorkerState, [u32; WINDOWS])| {
         let percents = busy.into_iter().zip(medians).map(|(own, median)| {
             let excess = own.checked_sub(median).filter(|&excess| excess >= MIN_COST)?;
             Some(excess * 100 / median.max(1)).filter(|&percent| percent >= MIN_PERCENT_SLOWER)
         });
         let percent_slower = percents.sum::<Option<u32>>()? / WINDOWS as u32;
-        Some(Straggler { rank, host: node.host.clone(), percent_slower })
+        Some(Straggler {
+            rank: worker.rank,
+            host: node.host.clone(),
+            percent_slower,
+            throttled_by: worker.throttled_by.clone(),
+        })
     };
     let mut found = Vec::from_iter(measured.iter().filter_map(judge));
     found.sort_by_key(|straggler| Reverse(straggler.percent_slower));

@@ -68,6 +68,8 @@ pub struct Straggler {
     pub host: Line,
     /// How much longer than most it works between collectives.
     pub percent_slower: u32,
+    /// What holds its GPU's clock down, if anything does.
+    pub throttled_by: Option<Line>,
 }
 
 /// What the coordinator has found out about the running round.

@@ -1,11 +1,15 @@
 //! What each node sees of its workers, and all of that put together.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnosis, Line, NodeState, Paragraph, Ranks, Round, Straggler, WorkerExit};
+use super::{
+    Diagnosis, GpuIncident, GpuStatus, Line, NodeState, Paragraph, Ranks, Round, Straggler,
+    WorkerExit,
+};
 
 /// One node's workers, at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +22,15 @@ pub struct Observation {
     pub metrics: Vec<MetricSummary>,
     /// Where the job's time has gone. Only the first node says, in answer to a survey.
     pub time_spent: Option<TimeSpent>,
+    /// The workers' GPUs. Only in answer to a survey.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuStatus>,
+    /// What those have reported during the attempt, the worst first. Only at its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpu_incidents: Vec<GpuIncident>,
+    /// Whatever the node's caller wants the first node to know. Only at the attempt's end.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub facts: BTreeMap<Line, Line>,
 }
 
 /// What one worker is doing.
@@ -33,6 +46,12 @@ pub struct WorkerState {
     /// Its device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Line>,
+    /// The indices of its GPUs, among [`Observation::gpus`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<u32>,
+    /// What has lately held the clock of one of those down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled_by: Option<Line>,
     /// Whether it runs.
     pub activity: Activity,
     /// The calls in which it waits for other ranks.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Absence, Diagnosis, Exit, Hang, Line, MissingNodes, NodeName, Paragraph, PeerFault,
-    STATUS_ABORTED, STATUS_TIMED_OUT, Signal,
+    Absence, Diagnosis, Exit, GpuIncident, Hang, Line, MissingNodes, NodeName, Paragraph,
+    PeerFault, STATUS_ABORTED, STATUS_TIMED_OUT, Signal,
 };
 
 /// The kind of end that an attempt, or the job, came to.
@@ -42,6 +42,8 @@ pub struct RoundResult {
     pub also_lost: Option<Blame>,
     /// Who was awaited, if the round ended because ranks had waited too long.
     pub diagnosis: Option<Box<Diagnosis>>,
+    /// The worst that the job's GPUs have reported during a round that did not succeed.
+    pub gpu_incidents: Vec<GpuIncident>,
     /// For how long the round had got nowhere when it ended.
     pub stalled_for: Duration,
     /// The node that tells of the round in full, in a round of several.
@@ -81,6 +83,7 @@ impl RoundResult {
             restart_blocker: None,
             also_lost: None,
             diagnosis: None,
+            gpu_incidents: Vec::new(),
             stalled_for,
             teller: None,
         }

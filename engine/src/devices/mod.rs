@@ -1,6 +1,6 @@
 //! The accelerators of this node: what is there, how to share it out, and whether it works.
 //!
-//! TPUs and Neuron devices are counted from files. GPUs are known only to the CUDA driver, which
+//! TPUs, Neuron devices and AMD's GPUs are counted from files. NVIDIA's are known only to their driver, which
 //! is never loaded into the calling process: a program that calls [`discover`] must begin its
 //! `main` with [`serve_if_driver_child`].
 
@@ -9,17 +9,20 @@ mod cuda;
 mod health;
 mod neuron;
 mod numa;
+mod rocm;
 mod root;
 mod tpu;
 mod visibility;
+pub(crate) mod watch;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use cpus::{CpuList, CpuListError};
-pub use cuda::{DriverError, DriverFault, serve_if_driver_child};
+pub use cuda::{DriverError, DriverFault};
 pub use health::{Checkup, Concern, GpuFault, Measurements, Route};
 pub use numa::{CpuTopology, NumaBinding, NumaError};
 pub use root::DeviceRoot;
@@ -38,6 +41,27 @@ pub struct Devices {
     /// One entry a device, in the order of their indices, or none at all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<Device>,
+    /// If none was found, the kinds of accelerator that are on the PCI bus all the same.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncounted: Vec<String>,
+}
+
+impl Devices {
+    /// Those with these indices, each once, if they are GPUs whose health can be watched.
+    pub fn watch_targets(&self, indices: impl IntoIterator<Item = u32>) -> Vec<watch::Target> {
+        let target = |index: u32| {
+            Some(watch::Target {
+                index,
+                kind: self.kind,
+                device: self.details.get(index as usize)?.clone(),
+            })
+        };
+        BTreeSet::from_iter(indices)
+            .into_iter()
+            .filter(|_| self.kind.is_gpu())
+            .filter_map(target)
+            .collect()
+    }
 }
 
 /// A family of accelerators.
@@ -46,6 +70,8 @@ pub struct Devices {
 pub enum DeviceKind {
     /// NVIDIA GPUs.
     Cuda,
+    /// AMD GPUs.
+    Rocm,
     /// Google TPUs.
     Tpu,
     /// AWS Trainium and Inferentia.
@@ -55,10 +81,26 @@ pub enum DeviceKind {
     None,
 }
 
+impl DeviceKind {
+    /// Whether these are GPUs, of any make.
+    pub fn is_gpu(self) -> bool {
+        matches!(self, Self::Cuda | Self::Rocm)
+    }
+
+    /// The variables that choose which of these a process sees. The first that is set counts.
+    pub fn visibility_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Rocm => &rocm::HIP_VARIABLES,
+            Self::Cuda | Self::Tpu | Self::Neuron | Self::None => &[VisibleDevices::VARIABLE],
+        }
+    }
+}
+
 impl fmt::Display for DeviceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Cuda => "cuda",
+            Self::Rocm => "rocm",
             Self::Tpu => "tpu",
             Self::Neuron => "neuron",
             Self::None => "none",
@@ -76,7 +118,7 @@ pub struct Device {
     /// The size of its memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_bytes: Option<u64>,
-    /// Its UUID as `nvidia-smi -L` prints it, starting with `GPU-` or `MIG-`.
+    /// Its UUID as `nvidia-smi -L` or `rocminfo` prints it, starting with `GPU-` or `MIG-`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
     /// Its PCI address as sysfs spells it, such as `0000:3b:00.0`.
@@ -97,7 +139,7 @@ pub struct Device {
     pub peers: Vec<u32>,
 }
 
-/// Finds this node's accelerators: TPUs, else Neuron cores, else GPUs.
+/// Finds this node's accelerators: TPUs, else Neuron cores, else NVIDIA's GPUs, else AMD's.
 ///
 /// Where a CUDA driver is installed this starts a child process and can take seconds, so call it
 /// once and only when the answer is needed.
@@ -109,7 +151,7 @@ pub fn discover() -> Result<Devices, DriverError> {
     let root = DeviceRoot::from_env();
     match root.tpus().or_else(|| root.neuron_cores()) {
         Some(devices) => Ok(devices),
-        None => cuda::discover(&root),
+        None => cuda::discover(&root).map(|found| or_other_gpus(found, &root)),
     }
 }
 
@@ -134,8 +176,35 @@ pub fn check_selected(select: impl FnOnce(&Devices) -> Vec<u32>) -> Result<Check
     let root = DeviceRoot::from_env();
     match root.tpus().or_else(|| root.neuron_cores()) {
         Some(devices) => Ok(Checkup { devices, gpus: Vec::new() }),
-        None => cuda::check(&root, select),
+        None => cuda::check(&root, select)
+            .map(|it| Checkup { devices: or_other_gpus(it.devices, &root), ..it }),
     }
+}
+
+/// Returns at once, unless this process was started to call a GPU driver for its parent: then it
+/// does so and exits. Call it first in `main`.
+pub fn serve_if_driver_child() {
+    cuda::serve_if_driver_child();
+    watch::serve_if_watching_child();
+}
+
+fn or_other_gpus(found: Devices, root: &DeviceRoot) -> Devices {
+    if found.count > 0 {
+        return found;
+    }
+    let variable = |name: &str| std::env::var(name).ok();
+    // Whoever hides every GPU knows that they are there.
+    let lists = [rocm::RUNTIME_VARIABLE].into_iter().chain(rocm::HIP_VARIABLES);
+    let is_hidden =
+        lists.map(variable).any(|list| VisibleDevices::new(list.as_deref()).hides_all());
+    root.amd_gpus(variable).unwrap_or_else(|| Devices {
+        uncounted: if is_hidden {
+            Vec::new()
+        } else {
+            root.accelerators_on_bus(cuda::is_installed())
+        },
+        ..found
+    })
 }
 
 #[cfg(test)]

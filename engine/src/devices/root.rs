@@ -1,5 +1,6 @@
 //! Where `/sys`, `/dev` and `/proc` are read from.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -40,6 +41,28 @@ impl DeviceRoot {
         classes.any(|class| class.starts_with(DISPLAY_CLASS))
     }
 
+    /// The makers of what the PCI bus calls a processing accelerator, or a GPU without a display.
+    /// NVIDIA's are left out if its driver has had its say.
+    pub(super) fn accelerators_on_bus(&self, has_cuda_driver: bool) -> Vec<String> {
+        const CLASSES: [&str; 3] = ["0x12", "0x0302", "0x0380"];
+        let maker = |address: &String| {
+            let class = self
+                .pci(address, "class")
+                .filter(|it| CLASSES.iter().any(|known| it.starts_with(known)))?;
+            match self.pci(address, "vendor")?.as_str() {
+                "0x10de" => (!has_cuda_driver).then(|| "NVIDIA".into()),
+                "0x1002" => Some("AMD".into()),
+                "0x1da3" => Some("Intel Gaudi".into()),
+                "0x8086" => Some("Intel".into()),
+                // A server's management chip may call itself a display controller too.
+                vendor => class.starts_with("0x12").then(|| format!("vendor {vendor}")),
+            }
+        };
+        let makers: BTreeSet<String> =
+            self.list("sys/bus/pci/devices").iter().filter_map(maker).collect();
+        makers.into_iter().collect()
+    }
+
     /// Whether this process has the device file through which the CUDA driver reaches GPUs:
     /// NVIDIA's own, or that of the Windows Subsystem for Linux.
     pub(super) fn grants_nvidia_gpus(&self) -> bool {
@@ -62,7 +85,7 @@ impl DeviceRoot {
         })
     }
 
-    fn path(&self, relative: &str) -> PathBuf {
+    pub(super) fn path(&self, relative: &str) -> PathBuf {
         self.substitute.as_deref().unwrap_or(Path::new("/")).join(relative)
     }
 

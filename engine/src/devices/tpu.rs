@@ -12,7 +12,7 @@ impl DeviceRoot {
         let addresses = self.pci_devices(GOOGLE);
         let details: Vec<_> = addresses.into_iter().filter_map(|at| self.tpu(at)).collect();
         let count = u32::try_from(details.len()).ok().filter(|&count| count > 0)?;
-        Some(Devices { kind: DeviceKind::Tpu, count, driver_version: None, details })
+        Some(Devices { kind: DeviceKind::Tpu, count, details, ..Devices::default() })
     }
 
     /// The TPU at an address. Google's network cards and disks have the same vendor.

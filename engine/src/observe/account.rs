@@ -27,6 +27,8 @@ pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String
             result.blame.iter().map(|blame| format!("after {after}, {}", describe_blame(blame))),
         ),
     }
+    let gpus = result.gpu_incidents.iter().map(|incident| incident.description.to_string());
+    let gpus = Vec::from_iter(gpus.filter(|incident| !lines.concat().contains(incident)));
     if let Some(diagnosis) = &result.diagnosis {
         lines.push(describe_diagnosis(diagnosis));
         lines.extend(describe_waits(diagnosis).take(if teller.is_some() { 1 } else { usize::MAX }));
@@ -39,6 +41,7 @@ pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String
         );
         lines.extend(quote(failure, quotes_worker, teller.is_none()));
     }
+    lines.splice(1.min(lines.len())..1.min(lines.len()), gpus);
     match teller {
         Some(teller) => lines.push(format!("{teller} has the full account")),
         None => lines.extend(stacks(attempt).into_iter().chain(other_workers(attempt))),

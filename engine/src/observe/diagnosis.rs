@@ -50,8 +50,15 @@ pub fn describe_waits(diagnosis: &Diagnosis) -> impl Iterator<Item = String> {
 }
 
 /// Such as `rank 3 on birch is 12% slower than most`.
-pub fn describe_straggler(Straggler { rank, host, percent_slower }: &Straggler) -> String {
-    format!("rank {rank} on {host} is {percent_slower}% slower than most")
+pub fn describe_straggler(
+    Straggler { rank, host, percent_slower, throttled_by }: &Straggler,
+) -> String {
+    let throttled =
+        throttled_by.as_ref().map(|reason| format!(" (its GPU is throttled by {reason})"));
+    format!(
+        "rank {rank} on {host} is {percent_slower}% slower than most{}",
+        throttled.unwrap_or_default()
+    )
 }
 
 /// Such as `ranks 0-1, 3 on alder, birch`.

@@ -51,6 +51,8 @@ pub(crate) enum EventKind {
         failed_rank: Option<u32>,
         /// The ranks that the others had waited too long for.
         awaited: Vec<u32>,
+        /// The worst that the job's GPUs have reported.
+        gpu_incidents: Vec<String>,
         /// Why another attempt follows. Null if none does.
         restart_cause: Option<LossCause>,
     },
@@ -129,6 +131,11 @@ impl EventKind {
             message: result.blame.as_ref().map(message),
             failed_rank: result.failed_worker().map(|worker| worker.rank),
             awaited: result.diagnosis.iter().flat_map(|it| it.awaited.iter()).collect(),
+            gpu_incidents: result
+                .gpu_incidents
+                .iter()
+                .map(|it| it.description.to_string())
+                .collect(),
             restart_cause: (!result.is_last()).then(|| LossCause::of(attempt)),
         }
     }

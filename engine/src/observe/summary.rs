@@ -31,14 +31,21 @@ impl Outcome {
     pub fn cause(&self) -> Option<String> {
         let (cause, diagnosis) =
             (self.ending_cause()?, self.result.diagnosis.as_deref().map(describe_diagnosis));
-        Some(match diagnosis {
+        let cause = match diagnosis {
             // The worker whose collective timed out is only the messenger.
             Some(diagnosis) if self.result.failed_worker().is_some() => {
                 format!("{diagnosis}\n{cause}")
             }
             Some(diagnosis) => format!("{cause}\n{diagnosis}"),
             None => cause,
-        })
+        };
+        let incidents =
+            self.result.gpu_incidents.iter().filter(|it| !cause.contains(it.description.as_str()));
+        let (bad, other): (Vec<_>, Vec<_>) = incidents.partition(|it| it.is_bad_gpu);
+        // A bad GPU is the cause, and a program's own fault only a detail of it.
+        let [bad, other] =
+            [bad, other].map(|list| list.into_iter().map(|it| it.description.as_str()));
+        Some(Vec::from_iter(bad.chain([cause.as_str()]).chain(other)).join("\n"))
     }
 
     fn ending_cause(&self) -> Option<String> {

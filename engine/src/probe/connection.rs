@@ -11,8 +11,8 @@ use rustix::process::{Pid, geteuid};
 
 use super::message::Message;
 use super::state::ProbeState;
+use crate::process::Channel;
 use crate::process::stat::Stat;
-use crate::python::Channel;
 
 pub(super) struct Connection {
     /// `None` once the process has closed it.

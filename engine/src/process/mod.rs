@@ -1,6 +1,7 @@
 //! Linux processes: describing, starting, signalling and finding them.
 
 mod cgroup;
+mod channel;
 pub(crate) mod family;
 pub(crate) mod guard;
 pub(crate) mod memory;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 use muster_core::types::{Exit, Signal};
 use rustix::process::WaitStatus;
 
+pub(crate) use channel::Channel;
 pub(crate) use signal::SignalExt;
 
 /// A program to start. No shell ever sees any of it.

@@ -3,14 +3,12 @@
 //! The directories beside this file are links into the Python package, where `muster.spawn` uses
 //! the same sources.
 
-mod channel;
 mod command;
 pub(crate) mod stack;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub(crate) use channel::Channel;
 pub(crate) use command::PythonCommand;
 
 /// The name that the sources are imported under, since `muster` may be installed as well.

@@ -9,7 +9,9 @@ mod server;
 
 use std::collections::BTreeMap;
 
-use muster_core::types::{Findings, JobPhase, Line, MetricSummary, Overview, Round, TimeSpent};
+use muster_core::types::{
+    Findings, GpuStatus, JobPhase, Line, MetricSummary, Overview, Round, TimeSpent,
+};
 use serde::{Deserialize, Serialize};
 
 pub use client::RunningJob;
@@ -64,6 +66,8 @@ pub struct LocalStatus {
     pub time_spent: TimeSpent,
     /// How often its workers were started again.
     pub restarts: BTreeMap<LossCause, u32>,
+    /// Its workers' GPUs.
+    pub gpus: Vec<GpuStatus>,
     /// What its workers have printed for each `--metric`.
     pub metrics: Vec<MetricSummary>,
 }

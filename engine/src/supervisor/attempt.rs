@@ -8,8 +8,10 @@ use muster_core::collective::Reach;
 use muster_core::protocol::{AgentMessage, Assignment};
 use muster_core::types::{HangRules, Round};
 
+use super::node::Node;
 use super::{Options, Supervisor};
 use crate::control::{ControlSocket, SOCKET_VARIABLE};
+use crate::gpu_watch::GpuWatch;
 use crate::probe::Probes;
 use crate::process::terminal::Terminal;
 use crate::workers::standby::Standbys;
@@ -30,12 +32,13 @@ impl Supervisor {
 
     pub(super) fn accept_plan(&mut self, round: Round, workers: Vec<Worker>, options: &Options) {
         let count = workers.len();
+        self.ready_gpus(round);
         match self.prepare_group(round, workers, options) {
             // The round has been called off meanwhile.
             Ok(_) if self.node.is_plan_wanted || self.node.agent.planning().is_none() => {}
             Ok((control, group)) => {
                 (self.node.control, self.node.workers) = (Some(control), Some(group));
-                self.note_standbys();
+                self.note_bystanders();
                 self.collectives_due = options
                     .hang_rules
                     .stall_timeout
@@ -83,7 +86,7 @@ impl Supervisor {
 
     pub(super) fn serve_standbys(&mut self, now: Instant) {
         self.node.standbys.iter_mut().for_each(|standbys| standbys.serve(now));
-        self.note_standbys();
+        self.note_bystanders();
     }
 
     /// What the first node's workers import, when that is news.
@@ -94,10 +97,13 @@ impl Supervisor {
     }
 
     /// Tells the workers' group which children are not its own.
-    fn note_standbys(&mut self) {
-        if let (Some(workers), Some(standbys)) = (&mut self.node.workers, &self.node.standbys) {
-            workers.standbys = standbys.pids();
-        }
+    fn note_bystanders(&mut self) {
+        let Node { workers: Some(workers), standbys, gpus, .. } = &mut self.node else { return };
+        workers.bystanders = standbys
+            .iter()
+            .flat_map(Standbys::pids)
+            .chain(gpus.as_ref().and_then(GpuWatch::pid))
+            .collect();
     }
 
     fn prepare_group(

@@ -10,6 +10,7 @@ use muster_core::types::{Cause, Policy};
 use super::node::Node;
 use super::{Supervisor, wait};
 use crate::control::ControlSocket;
+use crate::gpu_watch::GpuWatch;
 use crate::net::Link;
 use crate::process::receiver::Received;
 use crate::workers::WorkerGroup;
@@ -78,11 +79,15 @@ impl Supervisor {
         let is_blocked = self.router.check_queues(is_ending);
         self.tell(Input::OutputBlocked(is_blocked));
 
-        let Node { agent, link, workers, control, standbys, .. } = &mut self.node;
+        let Node { agent, link, workers, control, standbys, gpus, fatal_error_due, .. } =
+            &mut self.node;
         let control_deadline = control.as_ref().and_then(ControlSocket::deadline);
         let probes_deadline = workers.as_ref().and_then(|it| it.probes.as_ref()?.deadline());
         let standbys_deadline = standbys.as_ref().and_then(Standbys::deadline);
+        let gpus_deadline =
+            gpus.as_ref().and_then(GpuWatch::deadline).into_iter().chain(*fatal_error_due).min();
         let deadlines = [
+            gpus_deadline,
             probes_deadline,
             standbys_deadline,
             self.monitoring.deadline(),
@@ -99,6 +104,7 @@ impl Supervisor {
         sources.add(Source::Signals, self.signals.fds());
         sources.add(Source::Control, control.as_ref().map(ControlSocket::fd));
         sources.add(Source::Link, link.as_ref().and_then(Link::fd));
+        sources.add(Source::Gpus, gpus.as_ref().and_then(GpuWatch::fd));
         sources.add(Source::Status, self.monitoring.fd());
         sources.add(Source::Standbys, standbys.iter().flat_map(Standbys::fds));
         workers.iter_mut().for_each(|workers| workers.watch(&self.router));
@@ -123,6 +129,9 @@ impl Supervisor {
         }
         if is_due(Source::Standbys, standbys_deadline) {
             self.serve_standbys(now);
+        }
+        if is_due(Source::Gpus, gpus_deadline) {
+            self.serve_gpus(now);
         }
         if is_due(Source::Status, self.monitoring.deadline()) {
             self.serve_status(now);
@@ -169,5 +178,6 @@ enum Source {
     Workers,
     Probes,
     Standbys,
+    Gpus,
     Status,
 }

@@ -22,11 +22,13 @@
 mod attempt;
 mod event_loop;
 mod forking;
+mod gpus;
 mod monitoring;
 mod node;
 mod serving;
 mod wait;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -35,12 +37,13 @@ use std::{io, mem};
 use muster_core::agent::Input;
 use muster_core::protocol::{Assignment, RendezvousConfig};
 use muster_core::types::{
-    Cause, Ending, HangRules, Paragraph, Policy, Round, RoundResult, Scheduler,
+    Cause, Ending, HangRules, Line, Paragraph, Policy, Round, RoundResult, Scheduler,
 };
 use regex::bytes::Regex;
 
 pub use forking::Caller;
 
+use crate::gpu_watch::{GpuWatch, Target};
 use crate::net::Link;
 use crate::observe::{self, Outcome};
 use crate::output::{LogWriter, Logs, Metric, Router};
@@ -85,6 +88,10 @@ pub struct Options {
     pub has_probes: bool,
     /// How to keep standbys, if any are wanted. They need probes.
     pub standby: Option<StandbyOptions>,
+    /// The GPUs whose health to watch.
+    pub gpus: Vec<Target>,
+    /// What the first node finds of this one in the overview of each attempt's end.
+    pub facts: BTreeMap<Line, Line>,
 }
 
 /// The process that starts and watches all others. Dropping it writes out the remaining output.
@@ -216,6 +223,9 @@ impl Supervisor {
         self.router.progress.clone_from(&options.progress);
         self.node.agent.set_hang_rules(options.hang_rules);
         self.keep_standbys(options);
+        (self.node.host, self.node.facts) = (options.host.clone(), options.facts.clone());
+        self.node.gpus = (!options.gpus.is_empty()).then(|| GpuWatch::new(options.gpus.clone()));
+        self.node.gpus.iter_mut().for_each(|gpus| gpus.refresh(Instant::now()));
         self.tell(Input::Begin);
         loop {
             self.run_until(None, |node| node.is_finished() || node.is_plan_wanted);
@@ -303,7 +313,8 @@ impl Supervisor {
 
     fn outcome_of_job(&mut self) -> Outcome {
         self.run_until(None, Node::is_finished);
-        (self.node.workers, self.node.control, self.node.standbys) = (None, None, None);
+        (self.node.workers, self.node.control, self.node.standbys, self.node.gpus) =
+            Default::default();
         let unknown = || RoundResult::of(None, Cause::aborted("the job has no result"));
         let result = self.node.agent.result().cloned().unwrap_or_else(unknown);
         let outcome = self.node.history.outcome(

@@ -10,7 +10,7 @@ use muster_core::diagnosis::{self, AWAITED_AFTER};
 use muster_core::event::Event;
 use muster_core::protocol::{AgentMessage, SURVEY_TIMEOUT};
 use muster_core::types::{
-    JobPhase, MetricSummary, NodeState, NodeView, Observation, Overview, Round,
+    GpuStatus, JobPhase, MetricSummary, NodeState, NodeView, Observation, Overview, Round,
 };
 
 use super::Supervisor;
@@ -170,17 +170,29 @@ impl Supervisor {
     fn change(&mut self) -> Option<AgentMessage> {
         let has_changed = self.node.probes()?.take_change();
         let workers = self.node.workers.as_ref().filter(|it| has_changed && !it.is_ending())?;
-        Some(AgentMessage::Observed(workers.observe(false).into()))
+        Some(AgentMessage::Observed(self.with_throttling(workers.observe(false)).into()))
+    }
+
+    fn with_throttling(&self, mut observation: Observation) -> Observation {
+        for (worker, gpus) in observation.workers.iter_mut().zip(self.node.gpus.iter().cycle()) {
+            worker.throttled_by = gpus.throttled_by(&worker.gpus, Instant::now());
+        }
+        observation
+    }
+
+    fn gpu_statuses(&self) -> Vec<GpuStatus> {
+        self.node.gpus.as_ref().map(|gpus| gpus.statuses(Instant::now())).unwrap_or_default()
     }
 
     fn observe(&self, with_stacks: bool) -> Observation {
-        Observation {
+        self.with_throttling(Observation {
+            gpus: self.gpu_statuses(),
             metrics: self.metrics(),
             time_spent: self
                 .is_first_node()
                 .then(|| self.node.history.goodput(self.clock()).time_spent),
             ..self.node.workers.as_ref().map(|it| it.observe(with_stacks)).unwrap_or_default()
-        }
+        })
     }
 
     fn metrics(&self) -> Vec<MetricSummary> {
@@ -245,6 +257,7 @@ impl Supervisor {
             findings: history.findings.clone(),
             time_spent: history.goodput(self.clock()).time_spent,
             restarts: history.restarts(),
+            gpus: self.gpu_statuses(),
             metrics: self.metrics(),
         }
     }

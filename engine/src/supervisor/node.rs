@@ -1,5 +1,6 @@
 //! This node's part in one job: its agent, and all that the agent drives.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use muster_core::agent::{Agent, Input, Output, WorkerEvent};
@@ -7,9 +8,10 @@ use muster_core::event::Event;
 use muster_core::protocol::{
     AgentMessage, Assignment, CoordinatorMessage, Envelope, LinkEvent, Survey,
 };
-use muster_core::types::{Attempt, Overview, Policy, Scheduler};
+use muster_core::types::{Attempt, Ending, Line, Observation, Overview, Policy, Scheduler};
 
 use crate::control::ControlSocket;
+use crate::gpu_watch::GpuWatch;
 use crate::net::Link;
 use crate::observe::{self, History};
 use crate::output::Router;
@@ -29,6 +31,14 @@ pub(super) struct Node {
     /// The latest round's socket. It stays open for as long as other nodes' workers run.
     pub(super) control: Option<ControlSocket>,
     pub(super) standbys: Option<Standbys>,
+    /// This node's name and what the first node is to know of it, from the start of the rounds.
+    pub(super) host: String,
+    pub(super) facts: BTreeMap<Line, Line>,
+    pub(super) gpus: Option<GpuWatch>,
+    /// When the workers are stopped for a GPU's fatal error, unless they fail by themselves.
+    pub(super) fatal_error_due: Option<Instant>,
+    /// The end of an attempt that has not succeeded, while the GPUs are asked about it.
+    conclusion: Option<(Input, Option<Observation>)>,
     pub(super) history: History,
     /// The events that the history has yet to get.
     pub(super) events: Vec<Event>,
@@ -62,6 +72,11 @@ impl Node {
             workers: None,
             control: None,
             standbys: None,
+            host: String::new(),
+            facts: BTreeMap::new(),
+            gpus: None,
+            fatal_error_due: None,
+            conclusion: None,
             history: History::default(),
             events: Vec::new(),
             survey: None,
@@ -142,14 +157,6 @@ impl Node {
         }
     }
 
-    /// The coordinator gets the last observation before it hears that the workers are done.
-    fn end_workers(&mut self) {
-        if let Some(observation) = self.workers.take().and_then(|mut it| it.take_last_observation())
-        {
-            self.send(AgentMessage::Observed(observation.into()));
-        }
-    }
-
     fn read_workers(&mut self, now: Duration) {
         for input in self.workers.as_mut().map(WorkerGroup::take_inputs).unwrap_or_default() {
             match (&input, &self.workers, &mut self.control) {
@@ -160,11 +167,37 @@ impl Node {
                 ) => {
                     control.on_exit(workers.rank_of(worker), exit);
                 }
-                (Input::Concluded { .. }, ..) => self.end_workers(),
+                (Input::Concluded { summary, .. }, ..) => {
+                    let gpus = self.gpus.iter_mut().filter(|_| summary.ending != Ending::Succeeded);
+                    gpus.for_each(|gpus| gpus.request(Instant::now()));
+                    let observation =
+                        self.workers.take().and_then(|mut it| it.take_last_observation());
+                    self.conclusion = Some((input, observation));
+                    continue;
+                }
                 _ => {}
             }
             self.agent.handle(now, input);
         }
+        let is_awaiting_gpus = self.is_awaiting_gpus();
+        if let Some((conclusion, observation)) = self.conclusion.take_if(|_| !is_awaiting_gpus) {
+            self.conclude(now, conclusion, observation);
+        }
+    }
+
+    /// The coordinator gets the last observation before it hears that the workers are done.
+    fn conclude(&mut self, now: Duration, conclusion: Input, observation: Option<Observation>) {
+        if let Some(observation) = observation {
+            let gpu_incidents =
+                self.gpus.as_ref().map(|gpus| gpus.incidents(&self.host)).unwrap_or_default();
+            self.send(AgentMessage::Observed(
+                Observation { gpu_incidents, facts: self.facts.clone(), ..observation }.into(),
+            ));
+        }
+        if let Input::Concluded { summary, .. } = &conclusion {
+            self.judge_gpus(now, summary.ending);
+        }
+        self.agent.handle(now, conclusion);
     }
 
     fn flush_collectives(&mut self) {

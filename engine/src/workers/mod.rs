@@ -35,6 +35,9 @@ pub struct Worker {
     pub process: Process,
     /// What to call its device in the summary, such as `GPU 3`.
     pub device: Option<String>,
+    /// The indices of its GPUs.
+    #[doc(hidden)] // `muster-runtime` re-exports the type, and gains no field.
+    pub gpus: Vec<u32>,
     /// The CPUs that it may run on. If empty, any that muster may.
     pub cpus: Vec<usize>,
     /// What goes before each of its lines: `[RANK] ` at first. Empty for no tag.
@@ -58,6 +61,7 @@ impl Worker {
             local_rank,
             process,
             device: None,
+            gpus: Vec::new(),
             cpus: Vec::new(),
             tag: format!("[{rank}] "),
             shown: Stream::BOTH.into(),

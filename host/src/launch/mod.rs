@@ -30,6 +30,7 @@ use crate::secrets::Secrets;
 use crate::{log, text};
 use files::Failure;
 use node_paths::NodeName;
+pub use ports::Ports;
 use report::Report;
 pub use report::{ReportJson, TimeSpentJson};
 use run::{Progress, Run};

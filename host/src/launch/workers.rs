@@ -30,6 +30,9 @@ pub fn job_supervision(plan: &Plan, is_spare: bool, logs: Option<Logs>) -> super
         progress: options.progress.clone(),
         has_probes: !options.no_probe,
         standby,
+        gpus: job
+            .devices
+            .watch_targets(plan.workers.iter().flat_map(|it| it.binding.devices.clone())),
         ..supervision(&job.choices, job.planner.node.hostname())
     }
 }
@@ -62,6 +65,7 @@ fn worker(plan: &Plan, planned: &PlannedWorker) -> Worker {
     let devices: Vec<_> = binding.devices.clone().map(|index| index.to_string()).collect();
     worker.device =
         (!devices.is_empty()).then(|| format!("{} {}", job.devices.kind, devices.join(",")));
+    worker.gpus = binding.devices.clone().filter(|_| job.devices.kind.is_gpu()).collect();
     worker.cpus = binding.cpus.clone();
     worker.error_file = planned.error_file.as_deref().map(text::to_path);
     worker.stack_signal = planned.stack_signal.as_ref().and_then(|name| name.parse().ok());

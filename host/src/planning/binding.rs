@@ -9,6 +9,7 @@ use muster_engine::devices::{
 
 use super::{Job, Planner};
 use crate::contract::{EnvChange, Slot};
+use crate::options::WorkerCount;
 use crate::refusal::Refusal;
 use crate::text::counted;
 
@@ -35,7 +36,7 @@ pub fn bind(job: &Job, first_rank: u32) -> Result<Vec<Binding>, Refusal> {
     let first_local_rank = job.topology.position().local_index * job.workers;
     let private = has_private_devices(job);
     let hide_others = options.virtual_local_rank
-        || (job.preferences.isolate_devices && job.devices.kind == DeviceKind::Cuda);
+        || (job.preferences.isolate_devices && job.devices.kind.is_gpu());
     let pinning =
         options.numa_binding.and_then(|mode| Some((mode, job.planner.node.cpu_topology()?)));
 
@@ -46,10 +47,12 @@ pub fn bind(job: &Job, first_rank: u32) -> Result<Vec<Binding>, Refusal> {
         let devices = share(job.devices.count, place, sharers, job.preferences.devices_per_worker);
         let hidden = hide_others && devices.len() < job.devices.count as usize;
         let env = match hidden {
-            true => Some(show_only(job, &devices)?),
+            true => show_only(job, &devices)?,
             // torchrun goes by the list alone, and so sets it where there is no GPU too.
-            false if hide_others && devices.is_empty() => show_only(job, &(place..place + 1)).ok(),
-            false => None,
+            false if hide_others && devices.is_empty() => {
+                show_only(job, &(place..place + 1)).unwrap_or_default()
+            }
+            false => Vec::new(),
         };
         let seen = if hidden { 0..devices.end - devices.start } else { devices.clone() };
         let slot = Slot {
@@ -63,12 +66,27 @@ pub fn bind(job: &Job, first_rank: u32) -> Result<Vec<Binding>, Refusal> {
             Ok(cpus) => (cpus.iter().flat_map(CpuList::iter).collect(), None),
             Err(reason) => (Vec::new(), Some(reason)),
         };
-        Ok(Binding { slot, devices, cpus, unpinned, env: env.into_iter().collect() })
+        Ok(Binding { slot, devices, cpus, unpinned, env })
     };
     (0..job.workers).map(bind_one).collect()
 }
 
 impl Job<'_> {
+    /// The variables that choose a worker's GPUs. The first that is set counts.
+    pub fn gpu_lists(&self) -> &'static [&'static str] {
+        let of_amd = DeviceKind::Rocm.visibility_variables();
+        // AMD's list may be all that shows such GPUs to be there.
+        match self.devices.kind {
+            DeviceKind::None if self.planner.node.variable(of_amd[0]).is_some() => of_amd,
+            kind => kind.visibility_variables(),
+        }
+    }
+
+    /// The one of those that counts here, with its value.
+    pub fn inherited_gpu_list(&self) -> Option<(&'static str, String)> {
+        self.gpu_lists().iter().find_map(|&name| Some((name, self.planner.node.variable(name)?)))
+    }
+
     /// How many devices the driver shows to one process.
     pub fn shown_devices(&self) -> u32 {
         self.planner.node.devices().map_or(0, |devices| devices.count)
@@ -136,16 +154,20 @@ fn check_virtual_rank(job: &Job) -> Result<(), Refusal> {
         kind @ (DeviceKind::Tpu | DeviceKind::Neuron) => {
             refuse(format!("it hides GPUs, but this node has {kind} devices"), "Leave it out.")
         }
-        _ if overrides_visible_devices(job) => refuse(
-            format!("--env {VISIBLE_DEVICES} would put every worker on the same GPU"),
+        _ if let Some(name) = overridden_list(job) => refuse(
+            format!("--env {name} would put every worker on the same GPU"),
             "Set the variable in muster's own environment instead.",
         ),
         _ => Ok(()),
     }
 }
 
-fn overrides_visible_devices(job: &Job) -> bool {
-    job.choices.job.env.iter().any(|(name, _)| name == VISIBLE_DEVICES)
+/// The variable with which `--env` chooses the workers' GPUs, if it does.
+fn overridden_list(job: &Job) -> Option<&'static str> {
+    job.gpu_lists()
+        .iter()
+        .copied()
+        .find(|list| job.choices.job.env.iter().any(|(name, _)| name == list))
 }
 
 /// Consecutive devices for each worker. With more workers than devices, they take turns.
@@ -161,13 +183,17 @@ fn share(visible: u32, place: u32, sharers: u32, each: Option<u32>) -> Range<u32
     }
 }
 
-fn show_only(job: &Job, devices: &Range<u32>) -> Result<EnvChange, Refusal> {
-    let inherited = job.planner.node.variable(VISIBLE_DEVICES);
+fn show_only(job: &Job, devices: &Range<u32>) -> Result<Vec<EnvChange>, Refusal> {
+    let (name, inherited) = job.inherited_gpu_list().unzip();
     let indices: Vec<_> = devices.clone().collect();
     match VisibleDevices::new(inherited.as_deref()).narrow(&indices) {
-        Some(list) => Ok(EnvChange::set(VISIBLE_DEVICES, list, "this worker's own GPUs")),
+        Some(list) => Ok(job
+            .gpu_lists()
+            .iter()
+            .map(|name| EnvChange::set(name, list.clone(), "this worker's own GPUs"))
+            .collect()),
         None => Err(Refusal::new(
-            VISIBLE_DEVICES,
+            name.unwrap_or(VISIBLE_DEVICES),
             format!("`{}` lists fewer GPUs than were found", inherited.unwrap_or_default()),
             "List each GPU that the job may use, or unset it.",
         )),
@@ -189,6 +215,7 @@ fn near_cpus(
 /// What the user may not expect about these bindings.
 pub fn warnings(job: &Job, bindings: &[Binding]) -> impl Iterator<Item = String> {
     let warnings = [
+        uncounted(job),
         crowded(job),
         mig_out_of_reach(job, bindings).or_else(|| list_cut_short(job)),
         list_overridden(job),
@@ -198,9 +225,20 @@ pub fn warnings(job: &Job, bindings: &[Binding]) -> impl Iterator<Item = String>
     warnings.into_iter().flatten()
 }
 
+fn uncounted(job: &Job) -> Option<String> {
+    let makers = Some(&job.devices.uncounted).filter(|makers| !makers.is_empty())?.join(", ");
+    (job.choices.job.nproc_per_node == Some(WorkerCount::Auto)).then(|| {
+        format!(
+            "this node has accelerators ({makers}) that muster cannot count or use, so `auto` starts {}, one \
+             for each CPU. Check their driver and device files, or give --nproc-per-node a number.",
+            counted(job.workers, "worker")
+        )
+    })
+}
+
 fn crowded(job: &Job) -> Option<String> {
     let (workers, gpus) = (workers_on_node(job), job.devices.count);
-    let is_crowded = job.devices.kind == DeviceKind::Cuda && (1..workers).contains(&gpus);
+    let is_crowded = job.devices.kind.is_gpu() && (1..workers).contains(&gpus);
     let consequence = match has_private_devices(job) {
         true => "Unless each muster is shown GPUs of its own, they will all use the first.",
         false => "Some must share one or go without.",
@@ -228,20 +266,20 @@ fn mig_out_of_reach(job: &Job, bindings: &[Binding]) -> Option<String> {
 /// The driver says nothing of an entry that names no GPU, and ignores the rest of the list.
 fn list_cut_short(job: &Job) -> Option<String> {
     let looked = job.choices.devices.assumed().is_none()
-        && matches!(job.devices.kind, DeviceKind::Cuda | DeviceKind::None);
-    let list = job.planner.node.variable(VISIBLE_DEVICES).filter(|_| looked)?;
+        && (job.devices.kind.is_gpu() || job.devices.kind == DeviceKind::None);
+    let (name, list) = job.inherited_gpu_list().filter(|_| looked)?;
     let found = job.devices.count;
     let entry = VisibleDevices::new(Some(&list)).ignored_from(found)?;
     Some(format!(
-        "{VISIBLE_DEVICES} is `{list}`, but the driver shows no GPU for `{entry}`, which leaves {}.",
+        "{name} is `{list}`, but the driver shows no GPU for `{entry}`, which leaves {}.",
         counted(found, "GPU")
     ))
 }
 
 fn list_overridden(job: &Job) -> Option<String> {
-    (job.devices.kind == DeviceKind::Cuda && overrides_visible_devices(job)).then(|| {
+    overridden_list(job).filter(|_| job.devices.kind.is_gpu()).map(|name| {
         format!(
-            "--env {VISIBLE_DEVICES} reaches only the workers: the plan is for the {} that muster sees.",
+            "--env {name} reaches only the workers: the plan is for the {} that muster sees.",
             counted(job.devices.count, "GPU")
         )
     })

@@ -1,6 +1,6 @@
 //! Settles the framework, the options and this member's share of the work.
 
-use muster_engine::devices::{DeviceKind, Devices};
+use muster_engine::devices::Devices;
 
 use super::reconcile::{explain_overruled, reconcile};
 use super::{Interpreter, Membership, Planner, binding};
@@ -149,7 +149,7 @@ impl Planner {
             _ if topology.shares_nodes() => 1,
             None => preferences.workers,
             Some(WorkerCount::Exactly(count)) => count,
-            Some(WorkerCount::PerGpu) if devices.kind != DeviceKind::Cuda || devices.count == 0 => {
+            Some(WorkerCount::PerGpu) if !devices.kind.is_gpu() || devices.count == 0 => {
                 return refuse(
                     "it is `gpu`, but this node has none".into(),
                     "Check the driver and CUDA_VISIBLE_DEVICES, or give a number.",

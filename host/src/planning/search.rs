@@ -1,5 +1,7 @@
 //! Finds the platform.
 
+use muster_engine::devices::DeviceKind;
+
 use super::Planner;
 use crate::contract::{Answer, Detection, Effects, Request};
 use crate::plugin::{Kind, Plugin, expand_path};
@@ -223,10 +225,11 @@ impl Planner {
         };
         // A failing driver is reported later, by whoever needs the devices.
         let device = || {
-            triggers
-                .devices
-                .iter()
-                .find(|kind| node.devices().is_ok_and(|found| found.kind == **kind))
+            triggers.devices.iter().find(|kind| {
+                node.devices().is_ok_and(|found| {
+                    found.kind == **kind || **kind == DeviceKind::Cuda && found.kind.is_gpu()
+                })
+            })
         };
         let sign = (variable().map(|(name, _)| format!("{name} is set")))
             .or_else(|| path().map(|path| format!("{path} exists")))

@@ -1,6 +1,7 @@
 //! Plans, for people and for programs. Secrets are masked in both.
 
 mod explain;
+mod gpu;
 mod json;
 mod nodes;
 mod table;
@@ -9,6 +10,7 @@ mod variables;
 use std::fmt::{self, Write};
 
 pub use explain::{explain_platforms, explain_variables};
+pub use gpu::{GpuJson, describe_gpu};
 pub use json::PlanJson;
 pub use table::Table;
 

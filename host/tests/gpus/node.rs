@@ -1,25 +1,29 @@
 //! A made-up GPU node: the driver double, and the files that the kernel would show.
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{Finished, finish, muster};
 
-/// The double, built once for all the tests.
-static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+/// The doubles, built once for all the tests.
+static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| build("driver/mod.rs"));
+static NVML: LazyLock<Vec<u8>> = LazyLock::new(|| build("nvml.rs"));
+
+fn build(source: &str) -> Vec<u8> {
     let directory = scratch();
-    let library = directory.path().join("libcuda.so.1");
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gpus/driver/mod.rs");
+    let library = directory.path().join("library.so");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gpus").join(source);
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
     rustc.args(["--edition=2024", "--crate-type=cdylib", "-Copt-level=1", "-Cstrip=debuginfo"]);
     finish(rustc.arg(source).arg("-o").arg(&library)).exited(0);
     fs::read(library).unwrap()
-});
+}
 
 /// Stands in for PyTorch, so that no test depends on whether this machine has it.
 const TORCH: &str = r#"
@@ -42,6 +46,23 @@ pub struct Node {
     variables: Vec<(&'static str, String)>,
 }
 
+/// Starts a muster on each node, as one job on loopback, and waits for them all.
+pub fn together(nodes: &[Node], size: usize, action: &str, arguments: &[&str]) -> Vec<Finished> {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let shape = |rank| {
+        format!(
+            "{action} --nnodes {size} --node-rank {rank} --master-addr 127.0.0.1 --master-port {port}"
+        )
+    };
+    let start = |(rank, node): (usize, &Node)| {
+        let mut command = node.command(&Vec::from_iter(shape(rank).split(' ')));
+        command.args(arguments);
+        thread::spawn(move || finish(&mut command))
+    };
+    let running = Vec::from_iter(nodes.iter().enumerate().map(start));
+    running.into_iter().map(|muster| muster.join().unwrap()).collect()
+}
+
 impl Node {
     /// `settings` are described in driver/machine.rs.
     pub fn new(settings: &str) -> Self {
@@ -54,6 +75,13 @@ impl Node {
 
     pub fn with_library(self, contents: &[u8]) -> Self {
         self.with_file("lib/libcuda.so.1", contents)
+    }
+
+    /// nvml.rs describes the files in `nvml/`.
+    pub fn with_nvml(self) -> Self {
+        self.with_file("lib/libnvidia-ml.so.1", &*NVML)
+            .with_file("nvml/version", "570.86")
+            .with_variable("FAKE_NVML", "nvml")
     }
 
     /// Misspells a function in the library's symbol table.

@@ -39,6 +39,7 @@ impl Default for DeviceCount {
 #[serde(remote = "DeviceKind", rename_all = "lowercase")]
 enum KindName {
     None,
+    #[serde(alias = "rocm")]
     Cuda,
     Tpu,
     Neuron,

@@ -18,6 +18,7 @@ use crate::types::{
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// When a round ends, any wait that was seen counts.
 const NO_PATIENCE: Duration = Duration::ZERO;
+const MAX_GPU_INCIDENTS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Monitor {
@@ -123,10 +124,20 @@ impl Job {
         outbox: &mut Outbox,
     ) -> Option<AgentId> {
         let mut observations = mem::take(&mut self.monitor.observations);
+        let is_there = |id: &AgentId| observations.contains_key(id) && self.pool.get(*id).is_some();
+        // A node that leaves the job is not given the round's result.
         let teller = self
             .members()
-            .find(|(id, _)| observations.contains_key(id) && self.pool.get(*id).is_some())?
-            .0;
+            .map(|(id, _)| id)
+            .filter(is_there)
+            .min_by_key(|id| self.pool.departures.contains_key(id))?;
+        let incidents = observations
+            .values()
+            .flat_map(|(_, it)| &it.gpu_incidents)
+            .filter(|_| result.blame.is_some());
+        let mut incidents = Vec::from_iter(incidents);
+        incidents.sort_by_key(|incident| !incident.is_bad_gpu);
+        result.gpu_incidents = incidents.into_iter().take(MAX_GPU_INCIDENTS).cloned().collect();
         let nodes = self.views(|id| observations.remove(&id).map(|(_, observation)| observation));
         let mut overview =
             diagnosis::overview(outbox.round, JobPhase::Stopping, nodes, NO_PATIENCE);

@@ -10,9 +10,8 @@ use super::exercise::exercise;
 use super::protocol::{Message, Selection, Task};
 use crate::devices::{Device, DeviceKind, Devices};
 
-/// Returns at once, unless this process was started to call the CUDA driver for its parent: then
-/// it does so and exits. Call it first in `main`.
-pub fn serve_if_driver_child() {
+/// Returns at once, unless this process was started to call the CUDA driver for its parent.
+pub(in crate::devices) fn serve_if_driver_child() {
     let Some(argument) = env::args_os().nth(1) else { return };
     let Some(task) = Task::ALL.into_iter().find(|task| argument == task.argument()) else { return };
 
@@ -34,6 +33,7 @@ fn serve(task: Task) -> Result<(), DriverFault> {
         count: gpus.len() as u32,
         driver_version: Some(driver.version()),
         details: gpus.iter().map(|&gpu| describe(gpu, &gpus)).collect::<Result<_, _>>()?,
+        uncounted: Vec::new(),
     };
     Message::Described(devices.clone()).send();
     if task == Task::Check {

@@ -10,7 +10,7 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 const NAME: &str = "libcuda.so.1";
 
 /// Whether the dynamic loader can find a file by the library's name. None of its code runs.
-pub(super) fn is_installed() -> bool {
+pub(in crate::devices) fn is_installed() -> bool {
     // SAFETY: with RTLD_NOLOAD the loader searches as usual, but maps and runs nothing.
     let search = unsafe { Library::open(Some(NAME), RTLD_LAZY | libc::RTLD_NOLOAD) };
     !search.is_err_and(|error| is_absence(&reason(&error)))

@@ -15,8 +15,9 @@ mod session;
 
 use std::env;
 
-pub use child::serve_if_driver_child;
+pub(super) use child::serve_if_driver_child;
 pub use error::{DriverError, DriverFault};
+pub(super) use library::is_installed;
 use protocol::{Message, Selection, Task};
 use session::Session;
 
@@ -59,7 +60,7 @@ pub(super) fn check(
 /// Starts the child and takes its description of the GPUs; `None` if there are no GPUs.
 fn start(root: &DeviceRoot, task: Task) -> Result<Option<(Devices, Session)>, DriverError> {
     let visible = env::var(VisibleDevices::VARIABLE).ok();
-    if VisibleDevices::new(visible.as_deref()).hides_all() || !library::is_installed() {
+    if VisibleDevices::new(visible.as_deref()).hides_all() || !is_installed() {
         return Ok(None);
     }
     let mut session = Session::start(task)?;

@@ -128,6 +128,8 @@ impl WorkerGroup {
             local_rank: worker.local_rank,
             pid: process.pid.as_ref().ok().map(|pid| pid.as_raw_pid().cast_unsigned()),
             device: worker.device.as_ref().map(Line::from),
+            gpus: worker.gpus.clone(),
+            throttled_by: None,
             activity: view.activity,
             calls: view.calls,
             waiting_shares: view.waiting_shares,

@@ -82,8 +82,8 @@ pub(crate) struct WorkerGroup {
     witness: Witness,
     /// The processes that wait to be the first workers, until the start.
     pub(crate) warm: Vec<Option<WarmWorker>>,
-    /// The standbys for the next attempt, which are no part of this one.
-    pub(crate) standbys: Vec<Pid>,
+    /// The children that are no part of this attempt, such as the standbys for the next.
+    pub(crate) bystanders: Vec<Pid>,
     pub(crate) probes: Option<Probes>,
     /// What was known of the workers when the attempt began to end.
     last_views: Option<Vec<WorkerView>>,
@@ -112,7 +112,7 @@ impl WorkerGroup {
             oom: None,
             witness: Witness::default(),
             warm: Vec::new(),
-            standbys: Vec::new(),
+            bystanders: Vec::new(),
             probes: None,
             last_views: None,
             last_observation: None,
@@ -408,7 +408,7 @@ impl WorkerGroup {
         fork_server
             .into_iter()
             .chain(self.witness.pid())
-            .chain(self.standbys.iter().copied())
+            .chain(self.bystanders.iter().copied())
             .collect()
     }
 

@@ -1,19 +1,15 @@
 //! One standby's process.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use muster_core::types::Signal;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Pid;
 
 use super::message::{Reply, Request};
 use crate::process::spawn::{self, Attachment, Child};
-use crate::process::{SignalExt, priority};
-use crate::python::Channel;
+use crate::process::{Channel, SignalExt, priority};
 use crate::workers::fork::{ForkServer, Template};
 
 /// Dropping it kills the process, unless that has become a worker or a server.
@@ -27,7 +23,7 @@ pub(super) struct Interpreter {
 /// A standby that has accepted its order, and waits to be started. Dropping it kills the process.
 pub(crate) struct WarmWorker {
     child: Option<Child>,
-    channel: UnixStream,
+    channel: Channel,
 }
 
 impl Interpreter {
@@ -39,13 +35,11 @@ impl Interpreter {
         preload: &[String],
         title: &str,
     ) -> io::Result<Self> {
-        let (own_end, other_end) = UnixStream::pair()?;
-        fcntl_setfd(&other_end, FdFlags::empty())?;
+        let (channel, other_end) = Channel::to_child()?;
         let descriptor = other_end.as_raw_fd().to_string();
         let arguments = [home.into(), descriptor.into(), preload.join(",").into(), title.into()];
         let process =
             template.process("_standby.main", &arguments).ok_or(io::ErrorKind::InvalidInput)?;
-        let channel = Channel::new(own_end)?;
         let child = spawn::spawn(&process, cpus, Attachment::Pipes).map_err(io::Error::other)?;
         priority::lower(child.pid);
         Ok(Self { pid: child.pid, child: Some(child), channel })
@@ -78,7 +72,7 @@ impl Interpreter {
 
     /// Hands the process over. The channel stays, for what the worker finds out later.
     pub(super) fn take_worker(&mut self) -> Option<WarmWorker> {
-        let channel = self.channel.try_clone_stream().ok()?;
+        let channel = self.channel.try_clone_stream().and_then(Channel::new).ok()?;
         // Again, for a thread that was being created the first time.
         priority::restore(self.pid);
         Some(WarmWorker { child: self.child.take(), channel })
@@ -93,27 +87,25 @@ impl Interpreter {
 
 impl Drop for Interpreter {
     fn drop(&mut self) {
-        self.child.take().into_iter().for_each(|child| kill(&child, self.channel.as_fd()));
+        kill(self.child.take(), &self.channel);
     }
 }
 
 impl WarmWorker {
     /// `None` if it has died meanwhile.
     pub(crate) fn start(mut self) -> Option<Child> {
-        self.channel.write_all(b"\n").ok().and_then(|()| self.child.take())
+        self.channel.send(b"\n").ok().and_then(|()| self.child.take())
     }
 }
 
 impl Drop for WarmWorker {
     fn drop(&mut self) {
-        self.child.take().into_iter().for_each(|child| kill(&child, self.channel.as_fd()));
+        kill(self.child.take(), &self.channel);
     }
 }
 
-/// Once the channel has closed, the process may have been reaped and its number reused.
-fn kill(child: &Child, channel: BorrowedFd<'_>) {
-    let mut hang_up = [PollFd::new(&channel, PollFlags::RDHUP)];
-    if poll(&mut hang_up, Some(&Timespec::default())) != Ok(1) {
+fn kill(child: Option<Child>, channel: &Channel) {
+    if let Some(child) = child.filter(|_| !channel.has_hung_up()) {
         Signal::KILL.send_to_group(child.pid);
     }
 }

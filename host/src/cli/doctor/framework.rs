@@ -62,6 +62,9 @@ pub fn check(job: &Job) -> Option<Finding> {
     }
     let (mut command, expected) = python_for(job);
     let count_devices = doctor.count_devices.get(&job.devices.kind.to_string());
+    // A framework that is built for ROCm counts its GPUs as it would CUDA's.
+    let for_cuda = || doctor.count_devices.get(&DeviceKind::Cuda.to_string());
+    let count_devices = count_devices.or_else(|| for_cuda().filter(|_| job.devices.kind.is_gpu()));
     command.args(["-c", SCRIPT, module]).args(count_devices);
 
     let subject = Subject { job, module, python: &job.request.python, expected };
@@ -161,18 +164,22 @@ fn python_for(job: &Job) -> (Command, u32) {
         };
     }
     let visible = job.shown_devices();
-    if job.devices.kind != DeviceKind::Cuda {
+    if !job.devices.kind.is_gpu() {
         return (command, visible);
     }
     // The list that the workers are given in place of muster's own may name any number of GPUs.
-    if environment.get(VisibleDevices::VARIABLE).is_some_and(|list| list.to_set().is_some()) {
+    if job
+        .gpu_lists()
+        .iter()
+        .any(|&name| environment.get(name).is_some_and(|list| list.to_set().is_some()))
+    {
         return (command, 0);
     }
-    let inherited = job.planner.node.variable(VisibleDevices::VARIABLE);
+    let inherited = job.inherited_gpu_list().map(|(_, list)| list);
     let own = job.devices_in_use();
     match VisibleDevices::new(inherited.as_deref()).narrow(&own) {
         Some(list) if own.len() < visible as usize => {
-            command.env(VisibleDevices::VARIABLE, text::to_os(&list));
+            command.envs(job.gpu_lists().iter().map(|name| (name, text::to_os(&list))));
             (command, own.len() as u32)
         }
         _ => (command, visible),

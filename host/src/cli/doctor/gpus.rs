@@ -1,10 +1,12 @@
 //! Turns the results of the device tests into findings.
 
+use muster_core::types::{GpuHealth, GpuStatus};
 use muster_engine::devices::{
     Checkup, Concern, DeviceKind, DeviceRoot, Devices, DriverError, GpuFault,
 };
 
 use super::finding::{Finding, size};
+use crate::present::describe_gpu;
 use crate::text::counted;
 
 /// One finding for the devices as a whole, then at least one for each GPU that was selected.
@@ -14,6 +16,16 @@ pub fn findings(checkup: &Checkup, selected: &[u32], root: &DeviceRoot) -> Vec<F
             "devices",
             "this machine has an NVIDIA GPU, but none is visible here",
             "Check the driver and CUDA_VISIBLE_DEVICES, and that the job or container was given GPUs.",
+        )];
+    }
+    if !checkup.devices.uncounted.is_empty() {
+        return vec![Finding::warning(
+            "devices",
+            format!(
+                "this machine has accelerators ({}) that muster cannot count or use",
+                checkup.devices.uncounted.join(", ")
+            ),
+            "Check their driver, and that the job or container has their device files.",
         )];
     }
     let mut findings = vec![Finding::ok("devices", summary(&checkup.devices))];
@@ -39,6 +51,28 @@ pub fn findings(checkup: &Checkup, selected: &[u32], root: &DeviceRoot) -> Vec<F
     findings
 }
 
+/// One for each GPU whose driver says how it is.
+pub fn health_findings(statuses: &[GpuStatus]) -> impl Iterator<Item = Finding> {
+    const CHECK: &str = "gpu-health";
+    statuses.iter().filter_map(|gpu| {
+        let problem =
+            gpu.problem.as_ref().map(|problem| format!("it {problem}")).unwrap_or_default();
+        let finding = match gpu.health {
+            GpuHealth::Unknown => return None,
+            GpuHealth::Ok => Finding::ok(CHECK, describe_gpu(gpu)),
+            GpuHealth::Warning => {
+                Finding::warning(CHECK, problem, "Reset the GPU when the node is next idle.")
+            }
+            GpuHealth::Bad => Finding::failure(
+                CHECK,
+                problem,
+                "Reset the GPU or reboot the node, and replace the GPU if this comes back.",
+            ),
+        };
+        Some(finding.about_gpu(gpu.index as usize))
+    })
+}
+
 pub fn driver_failure(error: &DriverError) -> Finding {
     let remedy = sentence(error.fault.remedy());
     Finding::failure("devices", error, format!("{remedy} To go without GPUs, pass --devices none."))
@@ -52,7 +86,7 @@ fn sentence(clause: &str) -> String {
 /// What one device of this kind is called.
 pub fn noun(kind: DeviceKind) -> &'static str {
     match kind {
-        DeviceKind::Cuda => "GPU",
+        DeviceKind::Cuda | DeviceKind::Rocm => "GPU",
         DeviceKind::Tpu => "TPU device",
         DeviceKind::Neuron => "Neuron core",
         DeviceKind::None => "device",

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::view::{self, Rank, RankState, unanswered};
 use crate::launch::TimeSpentJson;
+use crate::present::GpuJson;
 
 /// A running job, as one of its nodes finds it.
 #[derive(Serialize, JsonSchema)]
@@ -59,6 +60,8 @@ struct NodeJson {
     /// Null if it has no workers.
     node_rank: Option<u32>,
     state: NodeStateName,
+    /// Its workers' GPUs.
+    gpus: Vec<GpuJson>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -196,7 +199,12 @@ impl From<&NodeView> for NodeJson {
             NodeState::LeftOut => NodeStateName::LeftOut,
             NodeState::Departed | NodeState::Lost => NodeStateName::Lost,
         };
-        Self { host: node.host.to_string(), node_rank: node.index, state }
+        Self {
+            host: node.host.to_string(),
+            node_rank: node.index,
+            state,
+            gpus: view::gpus(node).iter().map(GpuJson::from).collect(),
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! What `muster status` prints. It fits one screen however large the job is.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use muster_core::diagnosis::describe_call;
-use muster_core::types::{JobPhase, NodeState, Overview, Ranks, TimeSpent};
+use muster_core::types::{GpuHealth, GpuStatus, JobPhase, NodeState, Overview, Ranks, TimeSpent};
 use muster_engine::observe::{
     describe_diagnosis, describe_duration, describe_ranks, describe_straggler, describe_waits,
     list_hosts,
@@ -11,7 +12,7 @@ use muster_engine::observe::{
 use muster_engine::status::Status;
 
 use super::view::{self, Rank, RankState};
-use crate::present::Table;
+use crate::present::{Table, describe_gpu};
 
 /// A job with more ranks has them counted by their state.
 const MAX_LISTED_RANKS: usize = 16;
@@ -63,6 +64,14 @@ pub(super) fn alerts(status: &Status) -> Vec<String> {
         };
         lines.push(format!("no answer from {}{more}", named.join(", ")));
     }
+    let mut problems = Vec::from_iter(overview.nodes.iter().flat_map(|node| {
+        view::gpus(node).iter().filter_map(move |gpu| Some((node, gpu, gpu.problem.as_ref()?)))
+    }));
+    problems.sort_by_key(|(_, gpu, _)| Reverse(gpu.health));
+    let described = problems
+        .iter()
+        .map(|(node, gpu, problem)| format!("GPU {} on {} {problem}", gpu.index, node.host));
+    lines.extend(described.take(MAX_LINES_OF_A_KIND));
     if let Some(diagnosis) = &overview.diagnosis {
         lines.push(describe_diagnosis(diagnosis));
         lines.extend(
@@ -114,7 +123,9 @@ fn idle_nodes(overview: &Overview) -> impl Iterator<Item = String> {
 
 fn each_rank(ranks: &[Rank], overview: &Overview) -> Table {
     let mut table = Table::default();
-    table.row(["RANK", "HOST", "PID", "STATE"]);
+    let has_gpus = overview.nodes.iter().any(|node| !view::gpus(node).is_empty());
+    table
+        .row(["RANK", "HOST", "PID"].into_iter().chain(has_gpus.then_some("GPU")).chain(["STATE"]));
     for rank in ranks {
         let mut state = match (rank.state(), rank.calls().max_by_key(|call| call.waited)) {
             (RankState::Waiting, Some(call)) => {
@@ -132,7 +143,16 @@ fn each_rank(ranks: &[Rank], overview: &Overview) -> Table {
         let host = format!("{}{}", rank.node.host, device.unwrap_or_default());
         let pid =
             rank.worker.and_then(|worker| worker.pid).map_or("-".into(), |pid| pid.to_string());
-        table.row([rank.number.to_string().as_str(), &host, &pid, &state]);
+        let is_own =
+            |gpu: &&GpuStatus| rank.worker.is_some_and(|worker| worker.gpus.contains(&gpu.index));
+        let worst = view::gpus(rank.node).iter().filter(is_own).max_by_key(|gpu| gpu.health);
+        let (number, gpu) = (rank.number.to_string(), worst.map_or("-".into(), describe_gpu));
+        table.row(
+            [number.as_str(), &host, &pid]
+                .into_iter()
+                .chain(has_gpus.then_some(gpu.as_str()))
+                .chain([state.as_str()]),
+        );
     }
     table
 }
@@ -144,6 +164,19 @@ fn by_state(ranks: &[Rank], overview: &Overview) -> Table {
     for (state, numbers) in groups {
         let count = numbers.len().to_string();
         table.row([name_of(state), &count, &describe_ranks(&Ranks::from_iter(numbers), overview)]);
+    }
+    let gpus = Vec::from_iter(overview.nodes.iter().flat_map(view::gpus));
+    if let Some(hottest) = gpus.iter().filter_map(|gpu| gpu.temperature).max() {
+        let count = |holds: fn(&&&GpuStatus) -> bool| gpus.iter().filter(holds).count();
+        let busy = gpus.iter().filter_map(|gpu| gpu.utilization).map(u64::from).sum::<u64>()
+            / count(|it| it.utilization.is_some()).max(1) as u64;
+        let fullest = gpus.iter().filter_map(|gpu| gpu.used_bytes).max().unwrap_or(0) >> 30;
+        let (bad, throttled) =
+            (count(|it| it.health == GpuHealth::Bad), count(|it| it.throttled_by.is_some()));
+        let summary = format!(
+            "{bad} bad, {throttled} throttled, {busy}% busy, up to {fullest} GiB in use and {hottest} °C"
+        );
+        table.row(["GPUs", &gpus.len().to_string(), &summary]);
     }
     table
 }

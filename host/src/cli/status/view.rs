@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_core::types::{
-    Activity, Call, CallState, MetricSummary, NodeView, Overview, Ranks, TimeSpent, WorkerState,
+    Activity, Call, CallState, GpuStatus, MetricSummary, NodeView, Overview, Ranks, TimeSpent,
+    WorkerState,
 };
 use muster_engine::status::Status;
 use schemars::JsonSchema;
@@ -106,4 +107,8 @@ pub(super) fn without_stack(overview: &Overview) -> Ranks {
         .map(|rank| rank.number)
         .filter(|rank| !known.contains(rank))
         .collect()
+}
+
+pub(super) fn gpus(node: &NodeView) -> &[GpuStatus] {
+    node.observation.as_ref().map_or(&[], |observation| &observation.gpus)
 }

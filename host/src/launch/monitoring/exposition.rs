@@ -1,10 +1,28 @@
 //! One node's metrics, in Prometheus's text format.
 
-use muster_core::types::JobPhase;
+use muster_core::types::{GpuHealth, GpuStatus, JobPhase};
 use muster_engine::status::LocalStatus;
 
 /// The most awaited ranks that get a series each.
 const MAX_RANK_SERIES: usize = 64;
+
+/// A name, its help, and its value for a GPU whose driver gives one.
+type GpuMetric = (&'static str, &'static str, fn(&GpuStatus) -> Option<f64>);
+
+const GPU_METRICS: [GpuMetric; 6] = [
+    ("gpu_healthy", "0 if no attempt should start on the GPU.", |it| {
+        (it.health != GpuHealth::Unknown).then(|| (it.health != GpuHealth::Bad).into())
+    }),
+    ("gpu_utilization_ratio", "How busy the GPU is.", |it| {
+        Some(f64::from(it.utilization?) / 100.0)
+    }),
+    ("gpu_memory_used_bytes", "The GPU's memory that is in use.", |it| Some(it.used_bytes? as f64)),
+    ("gpu_memory_bytes", "All the GPU's memory.", |it| Some(it.total_bytes? as f64)),
+    ("gpu_temperature_celsius", "The GPU's temperature.", |it| it.temperature.map(f64::from)),
+    ("gpu_throttled", "1 if the GPU's clock has lately been held down.", |it| {
+        (it.health != GpuHealth::Unknown).then(|| it.throttled_by.is_some().into())
+    }),
+];
 
 #[derive(Default)]
 struct Exposition(String);
@@ -98,5 +116,13 @@ pub(super) fn render(status: &LocalStatus) -> String {
         "name",
         values,
     );
+    for (name, help, value) in GPU_METRICS.iter().filter(|_| !status.gpus.is_empty()) {
+        out.labelled(
+            name,
+            help,
+            "gpu",
+            status.gpus.iter().filter_map(|gpu| Some((gpu.index, value(gpu)?))),
+        );
+    }
     out.0
 }

@@ -79,6 +79,8 @@ struct AttemptJson {
     awaited: Vec<u32>,
     /// Who waited for whom, and in which calls, if it did.
     diagnosis: Option<String>,
+    /// The worst that the job's GPUs reported, if the attempt did not succeed.
+    gpu_incidents: Vec<String>,
     /// From its start to its first sign of training. Null if it showed none.
     first_step_seconds: Option<f64>,
     /// This node's workers.
@@ -231,6 +233,12 @@ impl AttemptJson {
                 Vec::from_iter([describe_diagnosis(it)].into_iter().chain(describe_waits(it)))
                     .join("\n")
             }),
+            gpu_incidents: attempt
+                .result
+                .gpu_incidents
+                .iter()
+                .map(|it| it.description.to_string())
+                .collect(),
             first_step_seconds: attempt.first_step.map(|time| time.as_secs_f64()),
             workers: attempt.workers.iter().map(WorkerJson::from).collect(),
             all_workers: attempt

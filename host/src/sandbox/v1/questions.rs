@@ -70,7 +70,8 @@ impl<V: View> wit::surroundings::Host for Session<V> {
 fn describe(devices: Devices) -> wit::Devices {
     let kind = match devices.kind {
         DeviceKind::None => wit::DeviceKind::None,
-        DeviceKind::Cuda => wit::DeviceKind::Cuda,
+        // The contract has no case for these, and frameworks built for ROCm call them CUDA devices too.
+        DeviceKind::Cuda | DeviceKind::Rocm => wit::DeviceKind::Cuda,
         DeviceKind::Tpu => wit::DeviceKind::Tpu,
         DeviceKind::Neuron => wit::DeviceKind::Neuron,
     };
@@ -81,11 +82,13 @@ fn describe(devices: Devices) -> wit::Devices {
             .filter_map(move |(key, value)| Some((format!("{index}.{key}"), value?)))
     });
     let driver = devices.driver_version.clone().map(|version| ("driver-version".into(), version));
+    let rocm =
+        (devices.kind == DeviceKind::Rocm).then(|| ("kind".into(), devices.kind.to_string()));
     wit::Devices {
         kind,
         count: devices.count,
         names: names.collect(),
-        extra: driver.into_iter().chain(details).collect(),
+        extra: driver.into_iter().chain(rocm).chain(details).collect(),
     }
 }
 

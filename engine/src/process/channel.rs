@@ -1,10 +1,13 @@
-//! A connection on which muster's Python writes lines.
+//! A connection on which a child of muster's writes lines.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-/// The most that is read at once. A peer whose line is longer is not muster's Python.
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{FdFlags, fcntl_setfd};
+
+/// The most that is read at once. A peer whose line is longer is not muster's own.
 const MAX_LINE_BYTES: usize = 4 << 20;
 
 /// It never blocks.
@@ -18,6 +21,13 @@ impl Channel {
     pub(crate) fn new(stream: UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self { stream, unfinished: Vec::new(), is_closed: false })
+    }
+
+    /// A channel, and its other end for the next child to inherit.
+    pub(crate) fn to_child() -> io::Result<(Self, UnixStream)> {
+        let (own_end, other_end) = UnixStream::pair()?;
+        fcntl_setfd(&other_end, FdFlags::empty())?;
+        Ok((Self::new(own_end)?, other_end))
     }
 
     /// The lines that have come in full.
@@ -40,6 +50,12 @@ impl Channel {
     /// It is an error if the socket cannot take all of it at once.
     pub(crate) fn send(&self, bytes: &[u8]) -> io::Result<()> {
         (&self.stream).write_all(bytes)
+    }
+
+    /// Whether the other end has closed, and so the process may have been reaped and its number reused.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        let mut hang_up = [PollFd::new(&self.stream, PollFlags::RDHUP)];
+        poll(&mut hang_up, Some(&Timespec::default())) == Ok(1)
     }
 
     pub(crate) fn try_clone_stream(&self) -> io::Result<UnixStream> {
