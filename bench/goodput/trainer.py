@@ -21,6 +21,6 @@ if __name__ == "__main__":
     model = GPT2LMHeadModel(GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1))
     data = [{"input_ids": row, "labels": row} for row in torch.randint(32, (64, 8))]
     arguments = TrainingArguments(
-        "output", use_cpu=True, max_steps=10**6, save_strategy="no", report_to=[], disable_tqdm=True
+        "model", use_cpu=True, max_steps=10**6, save_strategy="no", report_to=[], disable_tqdm=True
     )
     Trainer(model, arguments, train_dataset=data, callbacks=[NoteSteps()]).train()

@@ -120,7 +120,7 @@ def launch(
 def environment(box: Path, unbuffered: bool) -> dict[str, str]:
     """The same for every launcher, with an empty home."""
     for name in ("home", "tmp"):
-        (box / name).mkdir()
+        (box / name).mkdir(exist_ok=True)
     return {
         "PATH": os.environ["PATH"],
         "HOME": str(box / "home"),
