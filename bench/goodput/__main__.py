@@ -63,11 +63,12 @@ def faults(options: argparse.Namespace) -> list[Target]:
     nvidia = [sys.executable, "-m", "nvidia_resiliency_ext.fault_tolerance.launcher"]
     own = [options.muster, "run", f"--heartbeat-timeout={timeout}", f"--stall-timeout={timeout}"]
     launchers = {
-        "torchrun": ([TORCHRUN, "--nnodes=2:2", *peer, alive], {}),
         "ft_launcher": (
-            [*nvidia, "--nnodes=2:3", *peer, "--rdzv-conf=last_call_timeout=1"],
-            {"PYTHONPATH": options.ft_launcher},
+            # Left to itself, every ft_launcher on one machine tries to serve the store.
+            [*nvidia, "--nnodes=2:3", *peer, "--rdzv-conf=last_call_timeout=1,is_host=0"],
+            {"PYTHONPATH": options.ft_launcher, "NVRX_ENABLE_MULTI_LAUNCHERS_PER_NODE": "1"},
         ),
+        "torchrun": ([TORCHRUN, "--nnodes=2:2", *peer, alive], {}),
         "muster": ([*own, "--nnodes=2:2", "--replace-timeout=10m"], {}),
     }
     plan = schedule.plan(options.seed, options.rounds)

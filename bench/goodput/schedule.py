@@ -91,7 +91,7 @@ def run(launcher: Sequence[object], faults: Sequence[Fault], env: dict[str, str]
     command = [*launcher, *flags, f"--rdzv-endpoint=127.0.0.1:{port}", *program]
     with job() as running:
         began, injected = time.time(), []
-        running.start(command, env)
+        running.start([str(word).replace("is_host=0", "is_host=1") for word in command], env)
         running.wait_until(lambda: f":{port:04X} " in listening_sockets())
         running.start(command, env)
         running.wait_until(running.steps)
