@@ -48,6 +48,7 @@ pub(crate) fn admitted() -> CoordinatorMessage {
 
 pub(crate) fn failed_worker(exit: Exit, message: &str) -> Box<FailedWorker> {
     Box::new(FailedWorker {
+        service: None,
         host: "host".into(),
         rank: 0,
         local_rank: 0,

@@ -203,6 +203,7 @@ fn config(index: u32, nodes: u32, port: u16, elasticity: Option<Elasticity>) -> 
 
 fn failure(node: u32) -> Cause {
     Cause::Failed(Box::new(FailedWorker {
+        service: None,
         host: format!("node-{node}").into(),
         rank: node * 8,
         local_rank: 0,

@@ -67,6 +67,8 @@ pub enum Input {
 pub enum WorkerEvent {
     /// This worker has exited, or could not be started.
     Exited(usize, Exit),
+    /// A service has failed while workers ran. In the summary it comes after the workers.
+    ServiceFailed(Exit),
     /// This worker was not started, because the attempt was ending meanwhile.
     Cancelled(usize),
     /// This worker has begun to print a traceback.

@@ -209,6 +209,9 @@ impl Cause {
 pub struct FailedWorker {
     /// Its node's name.
     pub host: Line,
+    /// Its name, if it is a service. The ranks are then those of its node's first worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Line>,
     /// Its number in the job.
     pub rank: u32,
     /// Its number on its node.

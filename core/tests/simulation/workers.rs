@@ -234,6 +234,7 @@ impl Workers {
                 "bad batch"
             };
             Box::new(FailedWorker {
+                service: None,
                 host: self.node.hostname().into(),
                 rank: self.ranks.start + index as u32,
                 local_rank: index as u32,

@@ -129,7 +129,7 @@ impl EventKind {
         Self::AttemptEnded {
             status: result.status,
             message: result.blame.as_ref().map(message),
-            failed_rank: result.failed_worker().map(|worker| worker.rank),
+            failed_rank: result.failed_worker().filter(|it| it.service.is_none()).map(|it| it.rank),
             awaited: result.diagnosis.iter().flat_map(|it| it.awaited.iter()).collect(),
             gpu_incidents: result
                 .gpu_incidents

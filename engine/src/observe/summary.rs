@@ -127,6 +127,9 @@ pub(super) fn clause(blame: &Blame) -> String {
 
 /// Such as `rank 3 on birch exited with status 1`.
 pub fn describe_failure(worker: &FailedWorker) -> String {
+    if let Some(service) = &worker.service {
+        return format!("the service {service} on {} {}", worker.host, what_happened(worker));
+    }
     let device = worker.device.as_ref().map(|device| format!(" ({device})")).unwrap_or_default();
     format!("rank {} on {}{device} {}", worker.rank, worker.host, what_happened(worker))
 }

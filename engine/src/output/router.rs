@@ -30,6 +30,8 @@ const STOPPING_QUEUE_LIMIT: usize = 16 << 20;
 pub(crate) struct Route<'a> {
     pub(crate) attempt: u32,
     pub(crate) rank: u32,
+    /// The name of its directory in the logs, if that is not its rank.
+    pub(crate) name: Option<&'a str>,
     pub(crate) stream: Stream,
     /// Which of muster's own streams shows it, if any.
     pub(crate) console: Option<Stream>,
@@ -49,6 +51,8 @@ pub(crate) struct Signs {
 
 struct Source {
     rank: u32,
+    /// A service's lines hold no rank's metrics.
+    is_worker: bool,
     /// Its tag, if that has the time in it.
     timed_tag: Option<String>,
     /// Its destination, and its number in that destination's console.
@@ -119,13 +123,14 @@ impl Router {
     pub(crate) fn add(&mut self, route: &Route<'_>) -> usize {
         let style = route.tag.map_or(Style::Verbatim, |tag| Style::Lines {
             tag: tag.into(),
-            draws_bars: route.rank == 0,
+            draws_bars: route.rank == 0 && route.name.is_none(),
         });
         let shown = route.console.map(|stream| {
             let index = self.index_of(stream);
             (index, self.destinations[index].console(|console| console.add(style)))
         });
-        let log = route.logs.map(|logs| route.file(logs, &format!("{}/", route.rank)));
+        let name = route.name.map_or_else(|| route.rank.to_string(), Into::into);
+        let log = route.logs.map(|logs| route.file(logs, &format!("{name}/")));
         let filter = route.logs.and_then(|logs| Filter::new(route, logs));
         for target in log.iter().chain(filter.as_ref().map(|filter| &filter.target)) {
             self.files.push(target, Vec::new());
@@ -133,6 +138,7 @@ impl Router {
         let timed_tag = route.tag.filter(|tag| tag.contains(TIME_FIELD)).map(String::from);
         self.sources.push(Source {
             rank: route.rank,
+            is_worker: route.name.is_none(),
             timed_tag,
             shown,
             log,
@@ -259,7 +265,7 @@ impl Router {
     /// Gives whether a line showed progress, and whether one had a metric.
     fn search(&mut self, id: usize, data: &[u8]) -> (bool, bool) {
         let (mut has_progress, mut has_metric) = (false, false);
-        let Source { rank, filter, lines, .. } = &mut self.sources[id];
+        let Source { rank, is_worker, filter, lines, .. } = &mut self.sources[id];
         if self.metrics.is_empty() && filter.is_none() && self.progress.is_none() {
             return (has_progress, has_metric);
         }
@@ -268,7 +274,7 @@ impl Router {
                 has_progress || self.progress.as_ref().is_some_and(|it| it.is_match(line));
             // A value at the cut would be read as another value, so a cut line gives none.
             if !is_cut {
-                has_metric |= self.metrics.scan(*rank, line);
+                has_metric |= *is_worker && self.metrics.scan(*rank, line);
             } else if !mem::replace(&mut self.has_cut_a_line, true) {
                 tracing::warn!(
                     "rank {rank} wrote a line of over {} MiB. Such a line gives no metric, and \

@@ -31,9 +31,11 @@ impl Supervisor {
     }
 
     pub(super) fn accept_plan(&mut self, round: Round, workers: Vec<Worker>, options: &Options) {
+        let (services, workers): (Vec<_>, Vec<_>) =
+            workers.into_iter().partition(|it| it.service.is_some());
         let count = workers.len();
         self.ready_gpus(round);
-        match self.prepare_group(round, workers, options) {
+        match self.prepare_group(round, workers, services, options) {
             // The round has been called off meanwhile.
             Ok(_) if self.node.is_plan_wanted || self.node.agent.planning().is_none() => {}
             Ok((control, group)) => {
@@ -110,6 +112,7 @@ impl Supervisor {
         &mut self,
         round: Round,
         mut workers: Vec<Worker>,
+        services: Vec<Worker>,
         options: &Options,
     ) -> io::Result<(ControlSocket, WorkerGroup)> {
         if let Some(server) = self.node.standbys.as_ref().and_then(Standbys::fork_server) {
@@ -153,7 +156,7 @@ impl Supervisor {
             self.node.standbys.as_mut().map(|it| it.take_workers(&workers)).unwrap_or_default();
         self.node.standbys.iter_mut().for_each(|standbys| standbys.expect(&models, Instant::now()));
 
-        let mut group = WorkerGroup::new(workers, settings)?;
+        let mut group = WorkerGroup::new(workers, services, settings)?;
         (group.probes, group.warm) = (probes, warm);
         let HangRules { stall_timeout, start_timeout, .. } = options.hang_rules;
         let limit = options.policy.hang_timeout.or(stall_timeout).or(start_timeout);

@@ -285,7 +285,11 @@ impl Supervisor {
         self.prepare(options);
         if self.node.agent.leaving().is_none() && !self.node.is_finished() {
             let settings = self.group_settings(options, true);
-            match WorkerGroup::new(vec![Worker { tag: String::new(), ..step }], settings) {
+            match WorkerGroup::new(
+                vec![Worker { tag: String::new(), ..step }],
+                Vec::new(),
+                settings,
+            ) {
                 Ok(group) => {
                     self.node.workers = Some(group);
                     self.tell(Input::StartStep);

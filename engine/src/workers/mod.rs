@@ -38,6 +38,9 @@ pub struct Worker {
     /// The indices of its GPUs.
     #[doc(hidden)] // `muster-runtime` re-exports the type, and gains no field.
     pub gpus: Vec<u32>,
+    /// Its name, if it is no worker but a service beside them. Its ranks are then the first worker's.
+    #[doc(hidden)] // As above.
+    pub service: Option<String>,
     /// The CPUs that it may run on. If empty, any that muster may.
     pub cpus: Vec<usize>,
     /// What goes before each of its lines: `[RANK] ` at first. Empty for no tag.
@@ -62,6 +65,7 @@ impl Worker {
             process,
             device: None,
             gpus: Vec::new(),
+            service: None,
             cpus: Vec::new(),
             tag: format!("[{rank}] "),
             shown: Stream::BOTH.into(),

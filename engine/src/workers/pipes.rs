@@ -31,16 +31,20 @@ pub(super) struct Pipes {
     /// Unlike `poll`, epoll lists pipes in the order in which they became ready. That is all that
     /// can be known of the order of a worker's writes to its two streams.
     poller: OwnedFd,
+    /// The workers' and then the services'.
     transcripts: Vec<Transcript>,
+    /// How many of those are workers'. What a service writes is no sign of the job's health.
+    workers: usize,
     buffer: Vec<u8>,
 }
 
 impl Pipes {
-    pub(super) fn new(workers: usize) -> io::Result<Self> {
+    pub(super) fn new(workers: usize, services: usize) -> io::Result<Self> {
         Ok(Self {
             pipes: Vec::new(),
             poller: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            transcripts: (0..workers).map(|_| Transcript::default()).collect(),
+            transcripts: (0..workers + services).map(|_| Transcript::default()).collect(),
+            workers,
             buffer: vec![0; READ_SIZE],
         })
     }
@@ -83,7 +87,8 @@ impl Pipes {
     ) {
         let now = Instant::now();
         self.drain(|pipe| pipe.worker == worker, router, inputs);
-        inputs.extend(self.transcripts[worker].note_exit(exit, now).map(|it| it.input(worker)));
+        let finding = self.transcripts[worker].note_exit(exit, now);
+        inputs.extend(finding.filter(|_| worker < self.workers).map(|it| it.input(worker)));
     }
 
     /// Takes what is left in all pipes.
@@ -142,9 +147,11 @@ impl Pipes {
                 let data = &self.buffer[..length];
                 let signs = router.write(pipe.source, data, now);
                 let finding = self.transcripts[pipe.worker].push(pipe.stream, data, now);
-                inputs.extend(signs.shows_life.then_some(Input::Output));
-                inputs.extend(signs.shows_training.then_some(Input::Training));
-                inputs.extend(finding.map(|finding| finding.input(pipe.worker)));
+                if pipe.worker < self.workers {
+                    inputs.extend(signs.shows_life.then_some(Input::Output));
+                    inputs.extend(signs.shows_training.then_some(Input::Training));
+                    inputs.extend(finding.map(|finding| finding.input(pipe.worker)));
+                }
                 length
             }
         }

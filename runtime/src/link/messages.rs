@@ -153,7 +153,7 @@ impl Cause {
 
     pub(super) fn into_internal(self) -> internal::Cause {
         match self {
-            Self::Failed(culprit) => internal::Cause::Failed(culprit),
+            Self::Failed(culprit) => internal::Cause::Failed(culprit.into_internal().into()),
             Self::Stopped(signal) => internal::Cause::Stopped(signal),
             Self::TimedOut => internal::Cause::TimedOut,
             Self::Hung => internal::Cause::Hung(internal::Hang::default()),
@@ -165,7 +165,7 @@ impl Cause {
 
     fn from_internal(cause: internal::Cause) -> Self {
         match cause {
-            internal::Cause::Failed(worker) => Self::Failed(worker),
+            internal::Cause::Failed(worker) => Self::Failed(Culprit::from_internal(*worker).into()),
             internal::Cause::Stopped(signal) => Self::Stopped(signal),
             internal::Cause::TimedOut => Self::TimedOut,
             internal::Cause::Hung(_) => Self::Hung,

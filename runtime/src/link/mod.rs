@@ -8,6 +8,7 @@
 //! on a thread of its own, so that a member that is busy is not taken for lost.
 
 mod adapters;
+mod culprit;
 mod meeting;
 mod messages;
 mod translator;
@@ -17,8 +18,9 @@ pub use muster_core::protocol::fuzzing;
 pub use muster_core::protocol::{
     AgentInfo as Card, AgentRanks as Place, MAX_PAYLOAD_BYTES as PARCEL_BYTES, Names, Token,
 };
-pub use muster_core::types::{FailedWorker as Culprit, Host, Line, NotAHost, Paragraph};
+pub use muster_core::types::{Host, Line, NotAHost, Paragraph};
 
 pub use adapters::{Link, Station};
+pub use culprit::Culprit;
 pub use meeting::{Meeting, Seat, Table};
 pub use messages::{Blame, Cause, News, Order, Report, Verdict};

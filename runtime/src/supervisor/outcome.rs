@@ -226,6 +226,7 @@ impl Failure {
 
     fn to_internal(&self) -> FailedWorker {
         FailedWorker {
+            service: None,
             host: Line::from(&self.host),
             rank: self.worker.rank,
             local_rank: self.worker.local_rank,

@@ -63,6 +63,12 @@ impl Exits {
         self.note_exit(worker, Exit::Signal(Signal::TERM), now);
     }
 
+    /// A service counts only once it has failed, so the attempt never waits for one to exit.
+    pub(super) fn note_service_failure(&mut self, exit: Exit, now: Duration) {
+        self.workers.push(Worker::default());
+        self.note_exit(self.workers.len() - 1, exit, now);
+    }
+
     pub(super) fn note_exit(&mut self, index: usize, exit: Exit, now: Duration) {
         let worker = &mut self.workers[index];
         (worker.end.exit, worker.exited_at) = (Some(exit), now);

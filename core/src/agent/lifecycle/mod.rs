@@ -109,6 +109,7 @@ impl Lifecycle {
                 self.exits.note_exit(worker, exit, now);
                 self.emit(Event::WorkerExited { worker, exit });
             }
+            WorkerEvent::ServiceFailed(exit) => self.exits.note_service_failure(exit, now),
             WorkerEvent::Cancelled(worker) => self.exits.note_cancelled(worker, now),
             WorkerEvent::Traceback(worker) => self.exits.note_traceback(worker, now),
             WorkerEvent::Survived(worker) => self.exits.note_survived(worker),

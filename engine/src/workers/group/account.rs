@@ -52,8 +52,11 @@ impl WorkerGroup {
         let exits = summary.exits.iter().take(self.processes.len()).enumerate();
         let workers: Vec<_> =
             exits.map(|(index, &end)| self.outcome_of(index, end, summary.ending)).collect();
-        let failure =
-            summary.first_failed.map(|index| self.failure_of(index, summary.exits[index]).into());
+        let failure = summary.first_failed.and_then(|index| match index < self.workers.len() {
+            true => Some(self.failure_of(index, summary.exits[index])),
+            false => self.failed_service(),
+        });
+        let failure = failure.map(Box::new);
         self.last_observation = (!self.settings.is_step).then(|| self.observe_end(&workers));
         self.inputs.push(Input::Concluded { summary, workers, failure });
     }
@@ -78,6 +81,7 @@ impl WorkerGroup {
         let (message, lines) = evidence.quote(self.settings.redact);
         FailedWorker {
             host: self.settings.host.as_str().into(),
+            service: None,
             rank: worker.rank,
             local_rank: worker.local_rank,
             device: worker.device.as_ref().map(Line::from),

@@ -1,6 +1,7 @@
 //! The processes of one attempt.
 
 mod account;
+mod services;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use crate::process::terminal::Terminal;
 use crate::process::tree::{self, Tree};
 use crate::process::witness::Witness;
 use crate::process::{SignalExt, exit_of};
+use services::Services;
 
 /// How often a trainer that is not muster's own child is asked whether it has exited.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -69,6 +71,7 @@ pub(crate) struct WorkerGroup {
     workers: Vec<Worker>,
     /// One for each worker that has been started so far, and for one that failed to start.
     processes: Vec<WorkerProcess>,
+    services: Services,
     /// `None` once no more workers will start.
     starter: Option<Starter>,
     /// Until then, the agent hears nothing of workers while others are still starting.
@@ -99,9 +102,14 @@ pub(crate) struct WorkerGroup {
 
 impl WorkerGroup {
     /// A group that starts its workers on [`Command::Start`].
-    pub(crate) fn new(workers: Vec<Worker>, settings: GroupSettings) -> io::Result<Self> {
+    pub(crate) fn new(
+        workers: Vec<Worker>,
+        services: Vec<Worker>,
+        settings: GroupSettings,
+    ) -> io::Result<Self> {
         Ok(Self {
-            pipes: Pipes::new(workers.len())?,
+            pipes: Pipes::new(workers.len(), services.len())?,
+            services: Services::new(services),
             settings,
             workers,
             processes: Vec::new(),
@@ -202,6 +210,9 @@ impl WorkerGroup {
             match (worker, exit_of(status), self.terminal.as_ref().zip(stop)) {
                 (Some(worker), Some(exit), _) => self.on_exit(worker, pid, exit, router),
                 (Some(_), None, Some((terminal, signal))) => terminal.follow_stop(pid, signal),
+                (None, Some(exit), _) if self.services.has(pid) => {
+                    self.on_service_exit(pid, exit, router)
+                }
                 (None, Some(exit), _) if self.witness.pid() == Some(pid) => {
                     self.on_witness_exit(exit)
                 }
@@ -232,6 +243,7 @@ impl WorkerGroup {
             wait: None,
         });
         self.start_window_ends = Some(Instant::now() + START_WINDOW);
+        self.start_services(router);
         self.start_more(router, Instant::now());
     }
 
@@ -268,6 +280,7 @@ impl WorkerGroup {
             let source = router.add(&Route {
                 attempt: settings.round.0,
                 rank: worker.rank,
+                name: None,
                 stream,
                 console: worker.shown.contains(&stream).then_some(console),
                 tag,
@@ -344,6 +357,9 @@ impl WorkerGroup {
         self.stopping.iter_mut().for_each(Stopping::advance);
         self.stopping.retain(|stopping| !stopping.is_over());
         let is_any_running = self.running().next().is_some();
+        if !is_any_running && self.starter.is_none() && self.stopping.is_empty() {
+            self.services.stop();
+        }
         self.tell(WorkerEvent::Remaining(if !self.stopping.is_empty() {
             Remaining::Stopping
         } else if is_any_running || tree::has_children_but(&self.spared()) {
@@ -393,6 +409,7 @@ impl WorkerGroup {
 
     fn kill(&mut self) {
         self.is_killing = true;
+        self.services.stop();
         // A whole group dies at once, however fast it forks.
         self.groups().for_each(|group| Signal::KILL.send_to_group(group));
         tree::signal_descendants(Signal::KILL, &self.spared());
@@ -409,6 +426,7 @@ impl WorkerGroup {
             .into_iter()
             .chain(self.witness.pid())
             .chain(self.bystanders.iter().copied())
+            .chain(self.services.needed())
             .collect()
     }
 
