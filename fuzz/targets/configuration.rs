@@ -5,11 +5,20 @@
 #[path = "../../host/src/configuration/document.rs"]
 mod document;
 #[path = "../../host/src/plugin/grant.rs"]
-mod plugin;
+mod grant;
+#[path = "../../host/src/plugin/manifest.rs"]
+mod manifest;
+#[path = "../../host/src/plugin/outline.rs"]
+mod outline;
 #[path = "../../host/src/configuration/setting.rs"]
 mod setting;
 #[path = "../../host/src/toml_text.rs"]
 mod toml_text;
+
+mod plugin {
+    pub use crate::grant::{Digest, Grant, Permission};
+    pub use crate::manifest::Summary;
+}
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut grants = Vec::from_iter(text.parse::<plugin::Grant>().ok());

@@ -11,6 +11,7 @@ mod home;
 mod kit;
 mod launch;
 mod limits;
+mod locations;
 mod log;
 mod options;
 mod planning;
@@ -19,6 +20,7 @@ mod present;
 #[cfg(test)]
 mod properties;
 mod refusal;
+mod registry;
 mod sandbox;
 mod secrets;
 mod surroundings;
@@ -29,5 +31,6 @@ mod wildcard;
 /// Runs the `muster` command line. It may fork, so call it first, before any thread exists.
 pub fn main() -> std::process::ExitCode {
     muster_engine::devices::serve_if_driver_child();
+    sandbox::serve_if_compiler_child();
     cli::main()
 }

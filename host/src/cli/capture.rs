@@ -10,7 +10,7 @@ use super::{pretty_json, print};
 use crate::configuration::Scope;
 use crate::options::{Choices, CommandWords};
 use crate::planning::{self, Assignment, Finding, Planner, RunContext};
-use crate::plugin::{Kind, Plugin};
+use crate::plugin::{Kind, Misconduct, Plugin};
 use crate::refusal::Refusal;
 use crate::surroundings::{Live, Recorder, Surroundings};
 use crate::text;
@@ -56,6 +56,11 @@ impl CaptureArgs {
             tracing::warn!("the snapshot holds a node that muster refuses: {refusal}");
         }
         let mut snapshot = recorder.snapshot();
+        for plugin in planner.catalog.all() {
+            if let Some(Misconduct::Denied(denial)) = plugin.journal.take_misconduct() {
+                snapshot.errors.insert(plugin.to_string(), denial.to_string());
+            }
+        }
         snapshot.mask_secrets(planner.secrets(), &needed);
         let json = pretty_json(&snapshot)?;
 

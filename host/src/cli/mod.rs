@@ -66,7 +66,7 @@ enum Action {
     Sync(sync::SyncArgs),
     /// Check whether this node is fit to train
     Doctor(doctor::DoctorArgs),
-    /// List, inspect, write and test plugins
+    /// List, inspect, write, test and install plugins
     #[command(subcommand)]
     Plugin(plugin::PluginAction),
     /// Print the JSON Schema of one of muster's formats

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::setting::Setting;
-use crate::plugin::{Digest, Grant, Permission};
+use crate::plugin::{Digest, Grant, Permission, Summary};
 use crate::toml_text;
 
 /// muster's configuration file, in TOML.
@@ -21,7 +21,7 @@ pub struct Document {
     options: BTreeMap<String, Setting>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PluginEntry {
     /// The component. A relative path starts at the configuration file's directory.
@@ -31,6 +31,8 @@ pub struct PluginEntry {
     /// The parts of its manifest that may take effect.
     #[serde(default)]
     grant: BTreeSet<Permission>,
+    /// Says which jobs need the plugin, should its file ever be missing or changed.
+    pub manifest: Option<Summary>,
 }
 
 impl Document {
@@ -59,6 +61,10 @@ impl Document {
 }
 
 impl PluginEntry {
+    pub fn new(path: PathBuf, Grant { digest, permissions }: Grant, manifest: Summary) -> Self {
+        Self { path, sha256: Some(digest), grant: permissions, manifest: Some(manifest) }
+    }
+
     pub fn pin(&self) -> Option<Grant> {
         Some(Grant { digest: self.sha256.clone()?, permissions: self.grant.clone() })
     }

@@ -50,8 +50,13 @@ impl Loading {
 
     /// The plugins that the flags name, then those of the configurations.
     pub fn sources(&self, configurations: &[Configuration]) -> Vec<Source> {
-        let named =
-            |path: &PathBuf| Source { path: path.clone(), pin: None, origin: "--plugin".into() };
+        let named = |path: &PathBuf| Source {
+            path: path.clone(),
+            pin: None,
+            origin: "--plugin".into(),
+            is_standing: false,
+            summary: None,
+        };
         let configured = configurations.iter().flat_map(|file| file.plugins.iter().cloned());
         self.plugin.iter().map(named).chain(configured).collect()
     }

@@ -1,26 +1,24 @@
 //! Configuration files: plugins, their grants, and defaults for options.
 
 mod document;
+mod installed;
 mod loading;
 mod setting;
 
-use std::env;
-use std::fs::File;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use document::Document;
+pub use installed::Installed;
 pub use loading::{Loading, Scope};
 
 use crate::contract::Pairs;
-use crate::home;
 use crate::plugin::Source;
 use crate::refusal::Refusal;
 use crate::surroundings::read_text;
-
-const SYSTEM_FILE: &str = "/etc/muster/config.toml";
-/// Names another file in place of the system's, as a module system or a test would.
-const SYSTEM_VARIABLE: &str = "MUSTER_SYSTEM_CONFIG";
+use crate::{home, locations};
 
 /// What one file says.
 pub struct Configuration {
@@ -33,7 +31,7 @@ pub struct Configuration {
 impl Configuration {
     /// The named file, then the user's and the system's if they are wanted and exist.
     fn gather(named: Option<&Path>, is_standing_wanted: bool) -> Result<Vec<Self>, Refusal> {
-        let mut all = Vec::from_iter(named.map(Self::read).transpose()?);
+        let mut all = Vec::from_iter(named.map(|path| Self::read(path, false)).transpose()?);
         for path in standing_files().filter(|_| is_standing_wanted) {
             // A home that this user cannot enter, as in many containers, holds nothing for them.
             let Ok(facts) = path.metadata() else { continue };
@@ -44,12 +42,16 @@ impl Configuration {
                     "Run `chmod o-w` on it, or pass --no-config.",
                 ));
             }
-            all.push(Self::read(&path)?);
+            match Self::read(&path, true) {
+                // `muster plugin remove` has just taken it away.
+                Err(_) if !path.exists() => {}
+                read => all.push(read?),
+            }
         }
         Ok(all)
     }
 
-    fn read(path: &Path) -> Result<Self, Refusal> {
+    fn read(path: &Path, is_standing: bool) -> Result<Self, Refusal> {
         let origin = path.display().to_string();
         let text = File::open(path).map_err(|error| error.to_string()).and_then(read_text);
         let text = text.map_err(|cause| {
@@ -61,6 +63,8 @@ impl Configuration {
             path: directory.join(home::expand(&entry.path)),
             pin: entry.pin(),
             origin: origin.clone(),
+            is_standing,
+            summary: entry.manifest.clone(),
         });
         Ok(Self { plugins: plugins.collect(), document, origin })
     }
@@ -75,14 +79,17 @@ fn malformed(origin: &str, cause: String) -> Refusal {
     Refusal::new(origin, cause, "`muster schema configuration` describes the format.")
 }
 
-/// The user's file, then the system's. The working directory is never searched.
+/// The user's file, then the system's, each followed by its drop-in files in the order of their names.
 fn standing_files() -> impl Iterator<Item = PathBuf> {
-    let home = || Some(variable_path("HOME")?.join(".config"));
-    let user = variable_path("XDG_CONFIG_HOME").or_else(home);
-    let system = variable_path(SYSTEM_VARIABLE).unwrap_or_else(|| SYSTEM_FILE.into());
-    user.map(|directory| directory.join("muster/config.toml")).into_iter().chain([system])
-}
-
-fn variable_path(name: &str) -> Option<PathBuf> {
-    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+    let files =
+        locations::user_configuration().into_iter().chain([locations::system_configuration()]);
+    files.flat_map(|file| {
+        let entries = fs::read_dir(locations::drop_ins(&file)).into_iter().flatten().flatten();
+        let is_drop_in = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            name.ends_with(b".toml") && !name.starts_with(b".")
+        };
+        let drop_ins: BTreeSet<_> = entries.map(|entry| entry.path()).filter(is_drop_in).collect();
+        [file].into_iter().chain(drop_ins)
+    })
 }

@@ -27,8 +27,8 @@ pub struct Case {
     source: String,
     /// Cases with the same text here are different members of one job, and must agree on it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    job: Option<String>,
-    snapshot: Snapshot,
+    pub job: Option<String>,
+    pub(super) snapshot: Snapshot,
     /// What follows `muster plan`: options, `--`, then the command.
     #[serde(default)]
     args: Vec<String>,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::sample::Outcome;
+use crate::plugin::Kind;
 use crate::surroundings::Snapshot;
 use crate::text;
 
@@ -62,7 +63,9 @@ fn even_null<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<Option
 /// The parts of a planned worker that a case can speak of.
 #[derive(Deserialize)]
 pub struct Worker {
-    argv: Vec<String>,
+    pub rank: u64,
+    pub local_rank: u64,
+    pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     unset: Vec<String>,
 }
@@ -78,6 +81,14 @@ impl Worker {
 }
 
 impl Expectation {
+    /// The plugin of this kind that it expects to be chosen, if it says.
+    pub fn chosen(&self, kind: Kind) -> Option<&str> {
+        match kind {
+            Kind::Platform => self.platform.as_deref(),
+            Kind::Framework => self.framework.as_deref(),
+        }
+    }
+
     /// All that can be said of this outcome.
     pub fn of(outcome: &Outcome) -> Self {
         let plan = match outcome {

@@ -1,5 +1,6 @@
 //! The pieces of a snapshot that a plugin reads, and ways to change them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,6 +14,7 @@ pub enum Input {
     Variable(String),
     File(String),
     Metadata(String),
+    Addresses,
 }
 
 impl Input {
@@ -21,16 +23,22 @@ impl Input {
         (node.env.keys().cloned().map(Self::Variable))
             .chain(files.map(|(path, _)| Self::File(path.clone())))
             .chain(node.metadata.keys().cloned().map(Self::Metadata))
+            .chain((!node.addresses.is_empty()).then_some(Self::Addresses))
             .collect()
     }
 
-    pub fn text<'a>(&self, node: &'a Snapshot) -> &'a str {
+    pub fn text<'a>(&self, node: &'a Snapshot) -> Cow<'a, str> {
         let text = match self {
             Self::Variable(name) => node.env.get(name),
             Self::File(path) => node.files.get(path),
             Self::Metadata(key) => node.metadata.get(key),
+            Self::Addresses => {
+                return Vec::from_iter(node.addresses.iter().map(ToString::to_string))
+                    .join(",")
+                    .into();
+            }
         };
-        text.map_or("", String::as_str)
+        text.map_or("", String::as_str).into()
     }
 
     /// None removes it.
@@ -39,6 +47,11 @@ impl Input {
             Self::Variable(name) => (&mut node.env, name),
             Self::File(path) => (&mut node.files, path),
             Self::Metadata(key) => (&mut node.metadata, key),
+            Self::Addresses => {
+                let words = text.iter().flat_map(|text| text.split(','));
+                node.addresses = words.filter_map(|word| word.parse().ok()).collect();
+                return;
+            }
         };
         map.remove(key);
         map.extend(text.map(|text| (key.clone(), text)));
@@ -47,8 +60,10 @@ impl Input {
 
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Variable(name) | Self::File(name) | Self::Metadata(name)) = self;
-        f.write_str(name)
+        f.write_str(match self {
+            Self::Variable(name) | Self::File(name) | Self::Metadata(name) => name,
+            Self::Addresses => "addresses",
+        })
     }
 }
 
@@ -62,6 +77,9 @@ pub fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
 pub fn splice(text: &str, range: Range<usize>, replacement: &str) -> String {
     [&text[..range.start], replacement, &text[range.end..]].concat()
 }
+
+/// No number, host or path.
+pub const GARBAGE: &str = "é!?";
 
 /// Whole values that no platform would give.
 pub const NONSENSE: [&str; 8] =

@@ -12,13 +12,23 @@ use crate::surroundings::Snapshot;
 
 const HOSTS: [&str; 3] = ["node-0", "node-1", "node-2"];
 const SCRAMBLED_NODES: u32 = 24;
+/// Those of each made-up command.
+pub const ARGUMENTS: [&str; 3] = ["--name", "two words", "it's"];
+/// The words by which the name of a variable speaks of the node that the others come to.
+pub const LEADER_WORDS: [&str; 7] =
+    ["MASTER", "MAIN", "LEADER", "COORDINATOR", "CHIEF", "HEAD", "ROOT"];
 
 pub fn empty_node() -> Result<Sample, Refusal> {
     sample("an empty node", Snapshot::new(HOSTS[1].into(), 4), &[])
 }
 
 fn sample(label: &str, node: Snapshot, options: &[&str]) -> Result<Sample, Refusal> {
-    let args: Vec<_> = options.iter().chain(&["--", "train.py"]).map(|&word| word.into()).collect();
+    let args: Vec<_> = options
+        .iter()
+        .chain(&["--", "train.py"])
+        .chain(&ARGUMENTS)
+        .map(|&word| word.into())
+        .collect();
     Sample::new(label.into(), node, &args)
 }
 
@@ -67,6 +77,9 @@ fn filled(manifest: &Manifest, value: impl Fn(&str) -> Option<String>) -> Snapsh
     for key in manifest.reads.metadata.iter().filter(|key| !key.contains('*')) {
         node.metadata.extend(value(key).map(|value| (key.clone(), value)));
     }
+    if manifest.reads.addresses {
+        node.addresses.push([192, 0, 2, 1].into());
+    }
     if let Some(&kind) = manifest.detection.devices.first() {
         node.devices = Devices { kind, count: 4, ..Devices::default() };
     }
@@ -82,7 +95,8 @@ fn guess(name: &str, separator: &str) -> String {
         _ if has(&["LOCAL", "PER_"]) => u8::from(is_count || has(&["PER_"])).to_string(),
         _ if is_count => HOSTS.len().to_string(),
         _ if has(&["HOSTS", "HOSTNAMES", "NODES", "LIST", "PEERS"]) => HOSTS.join(separator),
-        _ if has(&["ADDR", "MASTER", "LEADER", "COORDINATOR"]) => HOSTS[0].into(),
+        _ if has(&LEADER_WORDS) && has(&["INDEX", "RANK"]) => "0".into(),
+        _ if has(&LEADER_WORDS) || has(&["ADDR"]) => HOSTS[0].into(),
         _ if has(&["HOST", "NAME"]) => HOSTS[1].into(),
         _ => "1".into(),
     }
@@ -100,7 +114,9 @@ pub fn jobs(framework: &Plugin, catalog: &Catalog) -> Result<Vec<Sample>, Refusa
                 options.iter().flat_map(|word| [" ", word]).collect::<String>()
             );
             for topology in members {
-                let mut node = Snapshot::new(HOSTS[topology.likely_node_rank() as usize].into(), 4);
+                let rank = topology.likely_node_rank();
+                let host = topology.node(rank).map_or(HOSTS[rank as usize], |it| &it.address.host);
+                let mut node = Snapshot::new(host.into(), 4);
                 let kind = if gpus > 0 { DeviceKind::Cuda } else { DeviceKind::None };
                 node.devices = Devices { kind, count: gpus, ..Devices::default() };
                 let label = format!("member {} of {job}", topology.position().index);
@@ -116,34 +132,41 @@ pub fn jobs(framework: &Plugin, catalog: &Catalog) -> Result<Vec<Sample>, Refusa
     Ok(samples)
 }
 
-fn shapes() -> [(&'static str, Vec<Topology>); 7] {
+fn shapes() -> [(&'static str, Vec<Topology>); 9] {
     let alone = Topology::alone("a made-up platform", HOSTS[0]);
-    let members = |hosts: &[&str], each: u32| -> Vec<Topology> {
-        let node = |(rank, host): (u32, &&str)| Node {
+    let members = |hosts: &[&str], counts: &[u32]| -> Vec<Topology> {
+        let node = |(rank, (host, &member_count)): (u32, (&&str, _))| Node {
             rank,
             address: Endpoint::new(host, None),
-            member_count: each,
+            member_count,
             extra: Vec::new(),
         };
-        let count = hosts.len() as u32;
-        let member = |index| Topology {
-            member_count: count * each,
-            node_count: Some(count),
-            nodes: (0..).zip(hosts).map(node).collect(),
+        let nodes = Vec::from_iter((0..).zip(hosts.iter().zip(counts)).map(node));
+        let places =
+            nodes.iter().flat_map(|node| (0..node.member_count).map(move |local| (node, local)));
+        let member = |(index, (node, local_index)): (u32, (&Node, u32))| Topology {
+            member_count: counts.iter().sum(),
+            node_count: Some(hosts.len() as u32),
+            nodes: nodes.clone(),
             coordinator: Some(Endpoint::new(hosts[0], None)),
             place: Place::Member(Position {
                 index,
-                node_rank: Some(index / each),
-                local_index: index % each,
-                local_count: each,
+                node_rank: Some(node.rank),
+                local_index,
+                local_count: node.member_count,
                 ..alone.position()
             }),
             ..alone.clone()
         };
-        (0..count * each).map(member).collect()
+        (0..).zip(places).map(member).collect()
     };
     let unlisted = |topology| Topology { nodes: Vec::new(), ..topology };
-    let first_as = |place| vec![Topology { place, ..members(&HOSTS, 1).remove(0) }];
+    let with_port = |topology: Topology| {
+        let coordinator =
+            topology.nodes.first().map(|first| Endpoint::new(&first.address.host, 23_456));
+        Topology { coordinator, ..topology }
+    };
+    let first_as = |place| vec![Topology { place, ..members(&HOSTS, &[1; 3]).remove(0) }];
     let role = Role {
         name: "helper".into(),
         index: 0,
@@ -152,13 +175,18 @@ fn shapes() -> [(&'static str, Vec<Topology>); 7] {
     };
     [
         ("one node", vec![alone.clone()]),
-        ("three known nodes", members(&HOSTS, 1)),
-        ("two IPv6 nodes", members(&["fd00::1", "fd00::2"], 1)),
+        ("three known nodes", members(&HOSTS, &[1; 3])),
+        ("two IPv6 nodes", members(&["fd00::1", "fd00::2"], &[1; 2])),
         (
             "only a coordinator and a count",
-            members(&HOSTS[..2], 1).into_iter().map(unlisted).collect(),
+            members(&HOSTS[..2], &[1; 2]).into_iter().map(unlisted).collect(),
         ),
-        ("two members on each of two nodes", members(&HOSTS[..2], 2)),
+        ("two members on each of two nodes", members(&HOSTS[..2], &[2; 2])),
+        ("two members on one node and one on another", members(&HOSTS[..2], &[2, 1])),
+        (
+            "hosts out of order, and a port",
+            members(&["south", "north", "west"], &[1; 3]).into_iter().map(with_port).collect(),
+        ),
         ("a member without a rank", first_as(Place::Unranked).into_iter().map(unlisted).collect()),
         ("a task outside the group", first_as(Place::Outsider(role))),
     ]

@@ -10,6 +10,7 @@ mod report;
 mod sample;
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub use case::{Case, find_cases};
 pub use report::Report;
@@ -31,7 +32,10 @@ impl Suite {
     pub fn new(plugin: Plugin) -> Result<Self, Refusal> {
         let subject = plugin.fully_granted();
         subject.compile()?;
-        Ok(Self { catalog: Catalog::built_in()?.with(subject.clone())?, subject })
+        let catalog = Catalog::built_in()?.with(subject.clone())?;
+        // The catalog's copy knows the framework that it extends.
+        let subject = catalog.find(subject.manifest.kind, subject.name())?.clone();
+        Ok(Self { subject, catalog })
     }
 
     pub fn run(&self, cases: &[(PathBuf, Case)]) -> Result<Report, Refusal> {
@@ -54,20 +58,66 @@ impl Suite {
         Ok(Report::new(&self.subject, checks, laws))
     }
 
-    pub fn passes(&self, path: &Path, case: &Case) -> Result<bool, Refusal> {
-        let sample = case.sample(path)?;
-        Ok(case.expect.differences(&sample.plan(&self.catalog), &sample.node).is_empty())
+    /// Whether the case fails, and is this plugin's to mend.
+    pub fn is_outdated(&self, path: &Path, case: &Case) -> Result<bool, Refusal> {
+        let (sample, kind) = (case.sample(path)?, self.kind());
+        let outcome = sample.plan(&self.catalog);
+        let is_own = match case.expect.chosen(kind) {
+            Some(name) => name == self.subject.name(),
+            None => self.why_not_chosen(&sample).is_none(),
+        };
+        Ok(is_own && !case.expect.differences(&outcome, &sample.node).is_empty())
     }
 
     /// Replaces a case's expectations with what happens now.
     pub fn record(&self, path: &Path, case: &mut Case) -> Result<(), Refusal> {
-        self.subject.journal.take_misconduct();
-        let outcome = case.sample(path)?.plan(&self.catalog);
-        if let (Err(refusal), Some(_)) = (&outcome, self.subject.journal.take_misconduct()) {
+        let (sample, subject) = (case.sample(path)?, &self.subject);
+        let refuse = |cause, remedy| Err(Refusal::new(path.display().to_string(), cause, remedy));
+        if let Some(denial) = case.snapshot.errors.get(&subject.to_string()) {
+            let cause =
+                format!("it lacks what {subject} needs, because during the capture {denial}");
+            return refuse(
+                cause,
+                "Capture the node again, with the --grant that `muster plugin inspect` prints."
+                    .to_owned(),
+            );
+        }
+        subject.journal.take_misconduct();
+        let outcome = sample.plan(&self.catalog);
+        if let (Err(refusal), Some(_)) = (&outcome, subject.journal.take_misconduct()) {
             return Err(refusal.clone());
+        }
+        if let Some(reason) = self.why_not_chosen(&sample) {
+            let remedy = match self.kind() {
+                Kind::Platform => {
+                    "Capture a node of its platform, with the plugin in --plugin.".into()
+                }
+                Kind::Framework => format!("Put --framework {} after the --.", subject.name()),
+            };
+            return refuse(format!("{subject} is not chosen there: {reason}"), remedy);
         }
         case.expect = Expectation::of(&outcome);
         Ok(())
+    }
+
+    fn why_not_chosen(&self, sample: &Sample) -> Option<String> {
+        let (planner, name) =
+            (sample.planner(Rc::new(sample.node.clone()), &self.catalog), self.subject.name());
+        match self.kind() {
+            Kind::Platform => {
+                match planner.search().verdicts.into_iter().find(|it| it.platform == name) {
+                    Some(verdict) => (!verdict.chosen).then_some(verdict.reason),
+                    None => Some("muster refuses the options first".into()),
+                }
+            }
+            Kind::Framework => {
+                let calls = self.subject.journal.calls();
+                let is_other =
+                    sample.plan(&self.catalog).is_ok_and(|plan| plan["framework"] != name);
+                (is_other || self.subject.journal.calls() == calls)
+                    .then(|| "it is never asked".into())
+            }
+        }
     }
 
     fn kind(&self) -> Kind {

@@ -76,7 +76,8 @@ impl Report {
                     Verdict::Skipped(reason) => format!(r#"<skipped message="{}"/>"#, xml(reason)),
                     Verdict::Failed(lines) => {
                         let lines: Vec<_> = lines.iter().map(|line| xml(line)).collect();
-                        let message = lines.last().map_or("", String::as_str);
+                        let message =
+                            lines.iter().find(|line| !is_setting(line)).map_or("", String::as_str);
                         format!(r#"<failure message="{message}">{}</failure>"#, lines.join("\n"))
                     }
                 };
@@ -89,6 +90,11 @@ impl Report {
         }
         Ok(out + "  </testsuite>\n</testsuites>\n")
     }
+}
+
+/// Whether a line of a failure only says what the plugin was given.
+fn is_setting(line: &str) -> bool {
+    line.starts_with("given ") || line.starts_with("and ")
 }
 
 /// A plugin's text may be megabytes of anything.

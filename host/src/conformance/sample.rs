@@ -5,6 +5,7 @@ use std::rc::Rc;
 use clap::{Args, FromArgMatches};
 use serde_json::Value;
 
+use super::inputs::Input;
 use crate::contract::{Answer, Command, Detection, Request};
 use crate::options::{Choices, CommandWords};
 use crate::planning::{Assignment, Finding, Interpreter, Planner, RunContext};
@@ -12,6 +13,7 @@ use crate::plugin::{Catalog, Plugin};
 use crate::present::PlanJson;
 use crate::refusal::Refusal;
 use crate::surroundings::{Snapshot, Surroundings};
+use crate::text;
 
 /// What `muster plan --json` would print, or why it would refuse.
 pub type Outcome = Result<Value, Refusal>;
@@ -27,6 +29,7 @@ pub struct Sample {
     pub command: Option<Command>,
     /// Stands in for the search for a platform.
     pub answer: Option<(Plugin, Answer)>,
+    pub round: u32,
 }
 
 impl Sample {
@@ -42,7 +45,15 @@ impl Sample {
             Refusal::new(&label, cause, "Give it the options that `muster plan` takes.")
         })?;
         let node = node.with_devices(choices.devices.assumed());
-        Ok(Self { label, job: None, node, choices, command: words.command(), answer: None })
+        Ok(Self {
+            label,
+            job: None,
+            node,
+            choices,
+            command: words.command(),
+            answer: None,
+            round: 0,
+        })
     }
 
     /// A copy under a label that says how it will differ.
@@ -50,18 +61,39 @@ impl Sample {
         Self { label: format!("{}, {difference}", self.label), ..self.clone() }
     }
 
+    /// A copy in which the input has this text, or is missing.
+    pub fn with_input(&self, input: &Input, text: Option<String>) -> Self {
+        let mut sample = self.variant(&match &text {
+            Some(new) => format!("with {input} changed to {:?}", text::shorten(new, 200)),
+            None => format!("without {input}"),
+        });
+        input.replace(&mut sample.node, text);
+        sample
+    }
+
+    /// A copy on another host, whose addresses are not known.
+    pub fn on_host(&self, hostname: &str) -> Self {
+        let mut sample = self.variant(&format!("on the host {hostname}"));
+        (sample.node.hostname, sample.node.addresses) = (hostname.into(), Vec::new());
+        sample
+    }
+
     pub fn plan(&self, catalog: &Catalog) -> Outcome {
         self.plan_on(Rc::new(self.node.clone()), catalog)
     }
 
-    pub fn plan_on(&self, node: Rc<dyn Surroundings>, catalog: &Catalog) -> Outcome {
-        let planner = Planner {
+    pub fn planner(&self, node: Rc<dyn Surroundings>, catalog: &Catalog) -> Planner {
+        Planner {
             catalog: catalog.clone(),
             node,
             choices: self.choices.clone(),
             command: self.command.clone(),
             needs_command: false,
-        };
+        }
+    }
+
+    pub fn plan_on(&self, node: Rc<dyn Surroundings>, catalog: &Catalog) -> Outcome {
+        let planner = self.planner(node, catalog);
         let (platform, finding) = match &self.answer {
             Some((platform, answer)) => (platform, Finding::Answer(answer.clone().into())),
             None => planner.search().outcome?,
@@ -73,7 +105,7 @@ impl Sample {
             Finding::Answer(answer) => {
                 let job = planner.job(platform, *answer)?;
                 let assignment = Assignment::assume_alike(&job, Assignment::example_ports())?;
-                let plan = job.plan(&assignment, &RunContext::example(), 0)?;
+                let plan = job.plan(&assignment, &RunContext::example(), self.round)?;
                 PlanJson::new(&plan, &plan.secrets())
             }
         };

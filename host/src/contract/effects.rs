@@ -4,9 +4,23 @@
 pub struct Effects {
     pub env: Vec<EnvChange>,
     pub steps: Vec<Step>,
+    pub services: Vec<Service>,
     pub files: Vec<File>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+impl Effects {
+    /// Adds effects that outrank these.
+    pub fn extend(&mut self, Self { env, steps, services, files, notes, warnings }: Self) {
+        self.env.extend(env);
+        self.steps.extend(steps);
+        self.services.retain(|old| services.iter().all(|new| new.name != old.name));
+        self.services.extend(services);
+        self.files.extend(files);
+        self.notes.extend(notes);
+        self.warnings.extend(warnings);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +50,16 @@ pub struct Step {
     pub argv: Vec<String>,
     pub working_directory: Option<String>,
     pub failure: String,
+}
+
+/// A program that runs beside the workers, and has no rank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub name: String,
+    pub argv: Vec<String>,
+    pub working_directory: Option<String>,
+    /// Over the variables that all workers share.
+    pub env: Vec<EnvChange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]

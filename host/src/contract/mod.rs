@@ -6,7 +6,7 @@ mod effects;
 mod topology;
 
 pub use command::{Command, CommandKind};
-pub use effects::{Effects, EnvAction, EnvChange, File, Moment, Step};
+pub use effects::{Effects, EnvAction, EnvChange, File, Moment, Service, Step};
 pub use topology::{Accelerator, Endpoint, Node, Place, Position, Role, Topology, is_host_name};
 
 pub type Pairs = Vec<(String, String)>;

@@ -1,6 +1,6 @@
 //! `muster plugin build`: from a project to a component that holds its manifest.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,8 +9,10 @@ use serde::Deserialize;
 use wasm_encoder::{ComponentSection, CustomSection};
 use wit_component::ComponentEncoder;
 
+use super::Language;
 use crate::plugin::{MANIFEST_SECTION, Manifest, PluginFile};
 use crate::refusal::Refusal;
+use crate::surroundings::read_text;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
@@ -27,30 +29,52 @@ const COMPONENTIZE: Tool =
 
 /// Leaves `plugin.wasm` in the directory. A failed build leaves the earlier one as it was.
 pub fn build(directory: &Path) -> Result<PluginFile, Refusal> {
-    let manifest_path = directory.join("plugin.toml");
-    let text = fs::read_to_string(&manifest_path)
-        .map_err(at(&manifest_path, "Name a directory that `muster plugin new` made."))?;
-    let manifest =
-        Manifest::parse_strictly(&text).map_err(at(&manifest_path, "Mend it and build again."))?;
-
-    let output = directory.join("plugin.wasm");
-    let draft = directory.join(".plugin.wasm");
-    let component = if directory.join("Cargo.toml").exists() {
-        from_rust(directory)?
-    } else if directory.join("plugin.py").exists() {
-        let built = from_python(directory, &manifest, &draft);
-        _ = fs::remove_file(&draft);
-        let mut component = built?;
-        CustomSection { name: MANIFEST_SECTION.into(), data: text.as_bytes().into() }
-            .append_to_component(&mut component);
-        component
-    } else {
-        let remedy = "Start from what `muster plugin new` writes.";
-        return Err(at(directory, remedy)("it holds neither Cargo.toml nor plugin.py"));
+    let remedy = "Name a directory that `muster plugin new` made.";
+    let (manifest, text) = read_manifest(&directory.join("plugin.toml"), remedy)?;
+    let component = match Language::of(directory)? {
+        Language::Rust => from_rust(directory)?,
+        Language::Python => {
+            let draft = directory.join(".plugin.wasm");
+            let built = from_python(directory, &manifest, &draft);
+            _ = fs::remove_file(&draft);
+            let component = with_manifest(built?, &text);
+            tracing::info!(
+                "each build of a Python plugin has a digest of its own, so pin and ship this one file"
+            );
+            component
+        }
     };
-    let file = PluginFile::new(&output, component.clone())?;
-    (fs::write(&draft, component).and_then(|()| fs::rename(&draft, &output)))
-        .map_err(at(&output, "Check that its directory is writable and that the disk has room."))?;
+    write(&directory.join("plugin.wasm"), component)
+}
+
+/// Puts a manifest into a component that has none.
+pub fn pack(component: &Path, manifest: &Path, output: &Path) -> Result<PluginFile, Refusal> {
+    let (_, text) = read_manifest(manifest, "Name the plugin's plugin.toml.")?;
+    let bytes = fs::read(component).map_err(at(component, "Name a WebAssembly component."))?;
+    let packed = PluginFile::new(component, with_manifest(bytes, &text)).map_err(|refusal| Refusal {
+        remedy: "Give a component of the contract's world that has no manifest yet, and imports no WASI.".into(),
+        ..refusal
+    })?;
+    write(output, packed.component)
+}
+
+fn read_manifest(path: &Path, remedy: &'static str) -> Result<(Manifest, String), Refusal> {
+    let text = File::open(path).map_err(|error| error.to_string()).and_then(read_text);
+    let text = text.map_err(at(path, remedy))?;
+    Ok((Manifest::parse_strictly(&text).map_err(at(path, "Mend it and build again."))?, text))
+}
+
+fn with_manifest(mut component: Vec<u8>, text: &str) -> Vec<u8> {
+    CustomSection { name: MANIFEST_SECTION.into(), data: text.as_bytes().into() }
+        .append_to_component(&mut component);
+    component
+}
+
+fn write(output: &Path, component: Vec<u8>) -> Result<PluginFile, Refusal> {
+    let file = PluginFile::new(output, component)?;
+    let draft = output.with_added_extension("draft");
+    (fs::write(&draft, &file.component).and_then(|()| fs::rename(&draft, output)))
+        .map_err(at(output, "Check that its directory is writable and that the disk has room."))?;
     Ok(file)
 }
 

@@ -19,23 +19,67 @@ pub struct Project<'a> {
     pub language: Language,
 }
 
+/// The text of each file, by its path.
+type Files = BTreeMap<String, String>;
+
 pub fn scaffold(directory: &Path, project: &Project) -> Result<(), Refusal> {
     project.check_name()?;
-    let refuse =
-        |cause: String, remedy| Refusal::new(directory.display().to_string(), cause, remedy);
-    let files = project.files().map_err(|error| refuse(error.to_string(), "Reinstall muster."))?;
+    let mut files = sdk_files(project.language)?;
+    files.append(&mut project.own_files()?);
     if let Some(taken) = files.keys().find(|path| directory.join(path).symlink_metadata().is_ok()) {
-        return Err(refuse(format!("it already holds {taken}"), "Name a new or empty directory."));
+        let cause = format!("it already holds {taken}");
+        return Err(Refusal::new(
+            directory.display().to_string(),
+            cause,
+            "Name a new or empty directory.",
+        ));
     }
-    for (path, text) in files {
+    write(directory, &files)
+}
+
+/// Gives the paths that have changed. The project's own files stay as they are.
+pub fn update_sdk(directory: &Path) -> Result<Vec<String>, Refusal> {
+    let mut files = sdk_files(Language::of(directory)?)?;
+    files.retain(|path, text| {
+        fs::read(directory.join(path)).ok().as_deref() != Some(text.as_bytes())
+    });
+    write(directory, &files).map(|()| files.into_keys().collect())
+}
+
+fn write(directory: &Path, files: &Files) -> Result<(), Refusal> {
+    files.iter().try_for_each(|(path, text)| {
         let path = directory.join(path);
-        let written =
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text));
-        written.map_err(|error| {
-            refuse(format!("it cannot be written: {error}"), "Name a directory that you can write.")
-        })?;
-    }
-    Ok(())
+        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+        made.and_then(|()| fs::write(&path, text)).map_err(|error| {
+            let cause = format!("it cannot be written: {error}");
+            Refusal::new(
+                directory.display().to_string(),
+                cause,
+                "Name a directory that you can write.",
+            )
+        })
+    })
+}
+
+fn archive() -> Result<Files, Refusal> {
+    serde_json::from_str(ARCHIVE)
+        .map_err(|error| Refusal::new("the SDK", error, "Reinstall muster."))
+}
+
+fn sdk_files(language: Language) -> Result<Files, Refusal> {
+    let places: &[_] = match language {
+        Language::Rust => &[
+            ("sdk/Cargo.toml", "sdk/Cargo.toml"),
+            ("sdk/src/", "sdk/src/"),
+            ("sdk/wit/", "sdk/wit/"),
+        ],
+        Language::Python => &[("sdk/python/", ""), ("sdk/wit/", "wit/")],
+    };
+    let placed = archive()?.into_iter().filter_map(|(path, text)| {
+        let moved = |(from, to): &(&str, &str)| Some(format!("{to}{}", path.strip_prefix(from)?));
+        Some((places.iter().find_map(moved)?, text))
+    });
+    Ok(placed.collect())
 }
 
 impl Project<'_> {
@@ -48,37 +92,21 @@ impl Project<'_> {
         Err(Refusal::new("the plugin's name", cause, "Choose another with --name."))
     }
 
-    /// The text of each file, by its path in the project.
-    fn files(&self) -> serde_json::Result<BTreeMap<String, String>> {
-        let archive: BTreeMap<String, String> = serde_json::from_str(ARCHIVE)?;
-        let (language, sdk): (_, &[_]) = match self.language {
-            Language::Rust => (
-                "rust",
-                &[
-                    ("sdk/Cargo.toml", "sdk/Cargo.toml"),
-                    ("sdk/src/", "sdk/src/"),
-                    ("sdk/wit/", "sdk/wit/"),
-                ],
-            ),
-            Language::Python => ("python", &[("sdk/python/", ""), ("sdk/wit/", "wit/")]),
+    fn own_files(&self) -> Result<Files, Refusal> {
+        let language = match self.language {
+            Language::Rust => "rust",
+            Language::Python => "python",
         };
         let kind = self.kind;
         let folders =
             ["common".into(), language.into(), kind.to_string(), format!("{language}_{kind}")];
-        let mut files = BTreeMap::new();
-        for (path, text) in &archive {
+        let filled = archive()?.into_iter().filter_map(|(path, text)| {
             let in_folder = |folder: &String| path.strip_prefix(&format!("templates/{folder}/"));
-            let in_sdk =
-                |(from, to): &(&str, &str)| Some(format!("{to}{}", path.strip_prefix(from)?));
-            if let Some(path) = folders.iter().find_map(in_folder) {
-                // These names would mean something to the tools around the templates themselves.
-                let path = path.trim_end_matches(".in").replace("gitignore", ".gitignore");
-                files.insert(path, self.fill_in(text));
-            } else if let Some(path) = sdk.iter().find_map(in_sdk) {
-                files.insert(path, text.clone());
-            }
-        }
-        Ok(files)
+            // These names would mean something to the tools around the templates themselves.
+            let path = folders.iter().find_map(in_folder)?.trim_end_matches(".in");
+            Some((path.replace("gitignore", ".gitignore"), self.fill_in(&text)))
+        });
+        Ok(filled.collect())
     }
 
     fn fill_in(&self, template: &str) -> String {

@@ -60,7 +60,7 @@ impl<'a> Rounds<'a> {
     ) -> Result<Vec<Worker>, Refusal> {
         if round == first_round(self.joined) && assigned == self.joined {
             report.note_round(round, self.first, &progress.secrets);
-            return Ok(workers::workers(self.first));
+            return Ok(workers::processes(self.first));
         }
         let (job, assignment): (Job, Assignment) = match assigned {
             Some(assigned) => self.job.accept(assigned)?,
@@ -71,7 +71,7 @@ impl<'a> Rounds<'a> {
         report.note_round(round, &plan, &progress.secrets);
         self.announce(&plan, progress);
         files::write(&plan.effects.files, Moment::Start, None)?;
-        Ok(workers::workers(&plan))
+        Ok(workers::processes(&plan))
     }
 
     /// Shows the node's first real plan in full, and of later ones only what they warn of anew.

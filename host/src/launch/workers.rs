@@ -7,7 +7,7 @@ use muster_engine::workers::Worker;
 use muster_engine::workers::standby::StandbyOptions;
 
 use crate::options::{Choices, Standby};
-use crate::planning::{Plan, PlannedWorker, Variable};
+use crate::planning::{Plan, PlannedService, PlannedWorker, Variable};
 use crate::text;
 
 pub fn supervision(choices: &Choices, host: String) -> supervisor::Options {
@@ -52,6 +52,20 @@ pub fn process<'a>(
         process.unset.extend(variable.to_unset().then(|| text::to_os(name)));
     }
     process
+}
+
+/// The workers of one round, and the services beside them.
+pub fn processes(plan: &Plan) -> Vec<Worker> {
+    let mut all = workers(plan);
+    let (rank, local_rank) = all.first().map_or((0, 0), |first| (first.rank, first.local_rank));
+    for PlannedService { name, argv, working_directory, env } in &plan.services {
+        let variables = env.iter().map(|(name, variable)| (name.as_str(), variable));
+        let directory = working_directory.as_ref().or(plan.job.working_directory.as_ref());
+        let mut service = Worker::new(rank, local_rank, process(argv, variables, directory));
+        (service.service, service.tag) = (Some(name.clone()), format!("[{name}] "));
+        all.push(service);
+    }
+    all
 }
 
 pub fn workers(plan: &Plan) -> Vec<Worker> {

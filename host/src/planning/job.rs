@@ -3,7 +3,7 @@
 use muster_engine::devices::Devices;
 
 use super::reconcile::{explain_overruled, reconcile};
-use super::{Interpreter, Membership, Planner, binding};
+use super::{Interpreter, Membership, Planner, binding, own_host};
 use crate::contract::{Answer, CommandKind, Effects, Place, Preferences, Request, Topology};
 use crate::limits;
 use crate::options::{Choices, WorkerCount};
@@ -45,6 +45,11 @@ impl Job<'_> {
         self.topology.stands_alone() && self.membership.is_none()
     }
 
+    /// The platform, the framework, and the framework that it extends.
+    pub fn plugins(&self) -> impl Iterator<Item = &Plugin> {
+        [self.platform].into_iter().chain(self.framework.lineage())
+    }
+
     /// Whether this is the plan of a spare, with the ranks of a node that it might replace.
     pub fn is_assumed_spare(&self) -> bool {
         !self.assumptions.is_empty()
@@ -62,6 +67,12 @@ impl Planner {
         });
         let so_far = self.choices.with_defaults(&platform.to_string(), &options)?;
         let framework = self.catalog.find(Kind::Framework, &so_far.plugins.framework)?;
+        effects.warnings.extend(own_host::mismatch(&topology, &*self.node).map(|mismatch| {
+            format!(
+                "By {}, {mismatch}. Check that the ranks follow the order of the hosts.",
+                topology.source
+            )
+        }));
         let topology = reconcile(topology, &so_far, &self.node.hostname())?;
         explain_overruled(&topology, &so_far, &mut effects);
         let mut membership = self.membership(&topology, &so_far)?;
@@ -172,7 +183,10 @@ impl Planner {
 
     fn unused_settings(&self, in_use: [&Plugin; 2]) -> impl Iterator<Item = String> {
         let unused = move |key: &&String| {
-            !in_use.iter().any(|plugin| plugin.manifest.settings.contains_key(*key))
+            !in_use
+                .iter()
+                .flat_map(|plugin| plugin.lineage())
+                .any(|plugin| plugin.manifest.settings.contains_key(*key))
         };
         self.choices.plugins.set.iter().map(|(key, _)| key).filter(unused).map(move |key| {
             let [platform, framework] = in_use;

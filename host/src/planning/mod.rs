@@ -7,10 +7,12 @@
 
 mod assignment;
 mod binding;
+mod broken;
 mod environment;
 mod interpreter;
 mod job;
 mod membership;
+pub mod own_host;
 mod plan;
 mod reconcile;
 mod rendezvous;
@@ -25,7 +27,8 @@ pub use environment::{Environment, Variable};
 pub use interpreter::Interpreter;
 pub use job::Job;
 pub use membership::Membership;
-pub use plan::{Plan, PlannedWorker, RunContext};
+pub use plan::{Plan, PlannedService, PlannedWorker, RunContext};
+pub use reconcile::is_loopback;
 pub use rendezvous::Others;
 pub use search::{Finding, Search, Verdict};
 pub use secrets::addresses;

@@ -35,6 +35,15 @@ pub struct Plan<'a> {
     pub effects: Effects,
     pub shared: Environment,
     pub workers: Vec<PlannedWorker>,
+    pub services: Vec<PlannedService>,
+}
+
+pub struct PlannedService {
+    pub name: String,
+    pub argv: Vec<String>,
+    pub working_directory: Option<String>,
+    /// All of its variables.
+    pub env: Environment,
 }
 
 pub struct PlannedWorker {
@@ -80,10 +89,23 @@ impl Job<'_> {
         shared.extend(from(&Origin::Muster, &by_muster));
         shared.extend(from(&Origin::Muster, seed.as_slice()));
 
+        // Of several members on one node, the first runs the node's services.
+        let wanted = origins.iter().zip([&self.effects, &launch.effects]);
+        let services = (wanted.filter(|_| self.topology.position().local_index == 0))
+            .flat_map(|(origin, effects)| effects.services.iter().map(move |it| (origin, it)))
+            .map(|(origin, service)| PlannedService {
+                name: service.name.clone(),
+                argv: service.argv.clone(),
+                working_directory: service.working_directory.clone(),
+                env: self
+                    .planner
+                    .resolve([&shared[..], &from(origin, &service.env)].concat(), |_| true),
+            });
         let workers = bindings.into_iter().zip(launch.workers);
         let plan = Plan {
             job: self,
             assignment,
+            services: services.collect(),
             world_size: launch.world_size.unwrap_or(assignment.world_size),
             workers: workers
                 .map(|(binding, worker)| {
@@ -190,8 +212,7 @@ impl Job<'_> {
         const OWN: [&str; 4] =
             ["MUSTER_RANK", "MUSTER_LOCAL_RANK", "MUSTER_WORLD_SIZE", "MUSTER_ATTEMPT"];
         let is_rank = |name: &str| {
-            let claims =
-                |plugin: &Plugin| wildcard::matches_any(&plugin.manifest.sets.rank_variables, name);
+            let claims = |plugin: &Plugin| wildcard::matches_any(&plugin.rank_variables(), name);
             OWN.contains(&name) || claims(self.framework) || claims(self.platform)
         };
         match self.choices.job.env.iter().find(|(name, _)| is_rank(name)) {
@@ -246,7 +267,8 @@ impl Plan<'_> {
     }
 
     pub(super) fn each_variable(&self) -> impl Iterator<Item = (&String, &Variable)> {
-        self.shared.iter().chain(self.workers.iter().flat_map(|worker| &worker.own))
+        let services = self.services.iter().flat_map(|service| &service.env);
+        self.shared.iter().chain(self.workers.iter().flat_map(|worker| &worker.own)).chain(services)
     }
 
     fn check_sizes(&self) -> Result<(), Refusal> {

@@ -10,6 +10,7 @@ use super::reconcile::{is_loopback, reconcile};
 use super::{Assignment, Finding, Job, Membership, Planner, binding};
 use crate::contract::{Place, Position, Topology};
 use crate::options::Choices;
+use crate::plugin::{Kind, Plugin};
 use crate::refusal::Refusal;
 use crate::text;
 
@@ -147,6 +148,15 @@ impl Job<'_> {
             ("the framework".into(), self.framework.name().into()),
             ("--max-restarts".into(), policy.max_restarts.to_string().into()),
         ]);
+        // The nodes of one job may differ in their built-in platform, as `local` and a scheduler do.
+        let is_compared = |it: &&Plugin| it.path.is_some() || it.manifest.kind == Kind::Framework;
+        for kind in [Kind::Platform, Kind::Framework] {
+            let plugins = self.plugins().filter(is_compared).filter(|it| it.manifest.kind == kind);
+            let builds = Vec::from_iter(plugins.map(Plugin::describe_build)).join(" on ");
+            if !builds.is_empty() {
+                shared_settings.insert(format!("the {kind}'s plugin").into(), builds.into());
+            }
+        }
         (agent.workers, agent.devices) = (self.workers, binding::own_devices(self));
         *framework_port = membership.and_then(|_| free_ports.next()).transpose()?;
         if self.preferences.needs_peers {

@@ -4,7 +4,7 @@ use muster_engine::devices::DeviceKind;
 
 use super::Planner;
 use crate::contract::{Answer, Detection, Effects, Request};
-use crate::plugin::{Kind, Plugin, expand_path};
+use crate::plugin::{Kind, Plugin, Triggers, expand_path};
 use crate::refusal::Refusal;
 
 /// A key of a topology's `extra`: a later platform that finds a group takes this one's place.
@@ -43,7 +43,7 @@ impl Search<'_> {
     }
 
     /// Whether the answer so far rests on evidence so weak that a group would outrank it.
-    fn yields_to_group(&mut self) -> bool {
+    pub(super) fn yields_to_group(&mut self) -> bool {
         let has_key = |(key, _): &(String, String)| key == YIELDS_TO_GROUP;
         self.lone_answer().is_some_and(|answer| answer.topology.extra.iter().any(has_key))
     }
@@ -88,6 +88,7 @@ impl Planner {
             }
             search.verdicts.push(Verdict { platform: platform.name(), chosen, reason });
         }
+        self.heed_broken_entries(&mut search);
         search
     }
 
@@ -115,7 +116,7 @@ impl Planner {
                 format!("named by {}", self.choices.origin("platform"))
             }
             Some(name) => return (false, format!("not asked, because --platform names {name}")),
-            None => match self.trigger(platform) {
+            None => match self.trigger(&platform.manifest.detection) {
                 Ok(trigger) => trigger,
                 Err(missing) => return (false, missing),
             },
@@ -180,7 +181,10 @@ impl Planner {
         search.lone_answer()?;
         let is_chosen =
             self.choices.plugins.platform.is_some() || self.choices.job.nnodes.is_some();
-        if is_chosen || self.is_last_resort(platform) || self.trigger(platform).is_err() {
+        if is_chosen
+            || self.is_last_resort(platform)
+            || self.trigger(&platform.manifest.detection).is_err()
+        {
             return None;
         }
         let Ok(Detection::Found(theirs)) = platform.detect(&self.node, request) else {
@@ -196,7 +200,7 @@ impl Planner {
         })
     }
 
-    fn is_last_resort(&self, platform: &Plugin) -> bool {
+    pub(super) fn is_last_resort(&self, platform: &Plugin) -> bool {
         self.catalog.of_kind(Kind::Platform).last().is_some_and(|last| std::ptr::eq(last, platform))
     }
 
@@ -211,8 +215,8 @@ impl Planner {
     }
 
     /// The sign that makes a platform worth loading, or the signs that are missing.
-    fn trigger(&self, platform: &Plugin) -> Result<String, String> {
-        let (triggers, node) = (&platform.manifest.detection, &*self.node);
+    pub fn trigger(&self, triggers: &Triggers) -> Result<String, String> {
+        let node = &*self.node;
         let variable = || {
             triggers.variables.iter().find_map(|pattern| node.variables(pattern).into_iter().next())
         };

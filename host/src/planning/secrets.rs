@@ -74,4 +74,5 @@ fn learn_effects(secrets: &mut Secrets, effects: &Effects) {
         }
     }
     effects.steps.iter().for_each(|step| secrets.learn_arguments(&step.argv));
+    effects.services.iter().for_each(|service| secrets.learn_arguments(&service.argv));
 }

@@ -1,11 +1,10 @@
 //! The plugins that muster can choose from.
 
 use std::cmp::Reverse;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::trust::{self, FREE_PRIORITY, Trust};
-use super::{Digest, Grant, Kind, Manifest, Permission, Plugin, PluginFile};
+use super::{Broken, Digest, Grant, Kind, Manifest, Permission, Plugin, PluginFile, Source};
 use crate::refusal::Refusal;
 use crate::sandbox::Code;
 
@@ -21,20 +20,12 @@ static BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"))
 /// the two apart means that less of the binary has to be read from disk.
 static BUILT_IN_CODE: &[&[u8]] = include!(concat!(env!("OUT_DIR"), "/built_in_code.rs"));
 
-/// A plugin that the operator asked for.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub path: PathBuf,
-    /// What the file must be, and what it may then do.
-    pub pin: Option<Grant>,
-    /// The flag or configuration file that names it.
-    pub origin: String,
-}
-
 #[derive(Clone)]
 pub struct Catalog {
     /// Platforms are in the order in which they are asked.
     plugins: Vec<Plugin>,
+    /// The standing entries that could not be loaded. Each stops only the jobs that may need it.
+    broken: Vec<Broken>,
 }
 
 impl BuiltIn {
@@ -50,6 +41,7 @@ impl BuiltIn {
                 .map_err(|cause| refuse(cause.into()))?,
             contract: self.contract.into(),
             path: None,
+            base: None,
             journal: Rc::default(),
             has_reserved_name: false,
             trust: Rc::new(Trust::BuiltIn),
@@ -59,40 +51,39 @@ impl BuiltIn {
     }
 }
 
-impl Source {
-    fn read(&self) -> Result<PluginFile, Refusal> {
-        let file = PluginFile::read(&self.path).map_err(|refusal| Refusal {
-            location: format!("{}, from {}", refusal.location, self.origin),
-            ..refusal
-        })?;
-        match &self.pin {
-            Some(pin) if pin.digest != file.digest => Err(Refusal::new(
-                self.path.display().to_string(),
-                format!("its digest is {}, but {} pins {}", file.digest, self.origin, pin.digest),
-                "If the change is intended, look it over with `muster plugin inspect` and update the pin.",
-            )),
-            _ => Ok(file),
-        }
-    }
-}
-
 impl Catalog {
     pub fn built_in() -> Result<Self, Refusal> {
         let plugins = BUILT_IN.iter().zip(BUILT_IN_CODE).map(|(plugin, code)| plugin.load(code));
         let plugins = plugins.collect::<Result<_, _>>()?;
-        Ok(Self { plugins }.sorted())
+        Ok(Self { plugins, broken: Vec::new() }.settled())
     }
 
     /// The built-in plugins and these others, strongest source first. A stronger source's plugin
     /// hides a weaker one's of the same name.
     pub fn load(sources: &[Source], grants: &[Grant]) -> Result<Self, Refusal> {
-        let files = sources.iter().map(Source::read).collect::<Result<Vec<_>, _>>()?;
+        let (mut read, mut files, mut broken) = (Vec::new(), Vec::new(), Vec::new());
+        for source in sources {
+            match source.read() {
+                Ok(file) => {
+                    read.push(source);
+                    files.push(file);
+                }
+                Err(entry) if !source.is_standing => return Err(entry.refusal),
+                // A stronger source's plugin would have hidden it anyway.
+                Err(entry)
+                    if entry.summary.is_some()
+                        && files
+                            .iter()
+                            .any(|it| entry.may_be(it.manifest.kind, &it.manifest.name)) => {}
+                Err(entry) => broken.push(*entry),
+            }
+        }
         check_grants(grants, &files)?;
         let grants = grants.iter().chain(sources.iter().flat_map(|source| &source.pin));
 
         let built_in = Self::built_in()?;
         let mut others: Vec<(&Source, Plugin)> = Vec::new();
-        for (source, file) in sources.iter().zip(files) {
+        for (source, file) in read.into_iter().zip(files) {
             let own = grants.clone().filter(|grant| grant.digest == file.digest);
             let permissions: Vec<_> = own.flat_map(|grant| &grant.permissions).copied().collect();
             let plugin = built_in.examine(file, permissions);
@@ -108,7 +99,16 @@ impl Catalog {
                 None => others.push((source, plugin)),
             }
         }
-        others.into_iter().try_fold(built_in, |catalog, (_, plugin)| catalog.with(plugin))
+        let mut catalog = Self { broken, ..built_in };
+        for (source, plugin) in others {
+            match plugin.check_name() {
+                Err(refusal) if source.is_standing => {
+                    catalog.broken.push(Broken::refused(refusal, &plugin.manifest));
+                }
+                _ => catalog = catalog.with(plugin)?,
+            }
+        }
+        Ok(catalog)
     }
 
     /// The plugin that a file would be beside these, with these permissions.
@@ -118,6 +118,7 @@ impl Catalog {
             Grant { digest: digest.clone(), permissions: permissions.into_iter().collect() };
         let label = format!("{} {}", manifest.kind, manifest.name);
         Plugin {
+            base: None,
             has_reserved_name: trust::is_reserved(&manifest),
             trust: Rc::new(Trust::new(grant, &manifest, self.all().map(|other| &*other.manifest))),
             code: Rc::new(Code::portable(component, digest.hex(), label)),
@@ -131,21 +132,22 @@ impl Catalog {
 
     /// Adds a plugin, if it is granted the place that it takes.
     pub fn with(mut self, plugin: Plugin) -> Result<Self, Refusal> {
-        if plugin.has_reserved_name
-            && let Some(grant) = plugin.trust.lacks(&[Permission::Replace])
-        {
-            let cause =
-                "a built-in plugin has this name, and replacing it needs the grant `replace`";
-            return Err(Refusal::new(plugin.to_string(), cause, plugin.how_to_grant(&grant)));
-        }
+        plugin.check_name()?;
         self.plugins.retain(|other| !other.is_namesake(&plugin.manifest));
         self.plugins.push(plugin);
-        Ok(self.sorted())
+        Ok(self.settled())
     }
 
-    /// Of equal priorities, a plugin that the operator added comes first.
-    fn sorted(mut self) -> Self {
+    /// Puts the platforms in order, and gives each framework the one that it extends. Of equal
+    /// priorities, a plugin that the operator added comes first.
+    fn settled(mut self) -> Self {
         self.plugins.sort_by_key(|plugin| (Reverse(plugin.priority()), plugin.path.is_none()));
+        for index in 0..self.plugins.len() {
+            let Some(name) = &self.plugins[index].manifest.extends else { continue };
+            let base = self.of_kind(Kind::Framework).find(|base| base.name() == name);
+            let base = base.filter(|base| base.manifest.extends.is_none()).cloned();
+            self.plugins[index].base = base.map(Rc::new);
+        }
         self
     }
 
@@ -161,6 +163,10 @@ impl Catalog {
         })
     }
 
+    pub fn broken(&self) -> &[Broken] {
+        &self.broken
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Plugin> + Clone {
         self.plugins.iter()
     }
@@ -170,7 +176,19 @@ impl Catalog {
     }
 
     pub fn find(&self, kind: Kind, name: &str) -> Result<&Plugin, Refusal> {
-        self.of_kind(kind).find(|plugin| plugin.name() == name).ok_or_else(|| {
+        let found = self.of_kind(kind).find(|plugin| plugin.name() == name);
+        let base = found.and_then(|plugin| plugin.manifest.extends.as_ref());
+        let is_needed = |entry: &&Broken| {
+            let is_named =
+                entry.may_be(kind, name) || base.is_some_and(|it| entry.may_be(kind, it));
+            is_named || found.is_none() && entry.summary.is_none()
+        };
+        if let Some(entry) = self.broken.iter().find(is_needed) {
+            let cause =
+                format!("{kind} {name} may be a plugin that cannot be loaded: {}", entry.refusal);
+            return Err(Refusal::new(format!("--{kind}"), cause, ""));
+        }
+        found.ok_or_else(|| {
             Refusal::unknown(
                 &format!("--{kind}"),
                 &kind.to_string(),
@@ -218,6 +236,15 @@ impl Plugin {
             grant.permissions.extend(self.wants());
         }
         Self { trust: Rc::new(trust), ..self }
+    }
+
+    fn check_name(&self) -> Result<(), Refusal> {
+        let missing = self.trust.lacks(&[Permission::Replace]).filter(|_| self.has_reserved_name);
+        missing.map_or(Ok(()), |grant| {
+            let cause =
+                "a built-in plugin has this name, and replacing it needs the grant `replace`";
+            Err(Refusal::new(self.to_string(), cause, self.how_to_grant(&grant)))
+        })
     }
 
     fn is_namesake(&self, other: &Manifest) -> bool {

@@ -49,17 +49,21 @@ impl Claims {
         );
     }
 
-    fn reads(&mut self, Reads { variables, paths, metadata }: &Reads) {
+    fn reads(&mut self, Reads { variables, paths, metadata, addresses }: &Reads) {
         self.add("see the host name, CPUs and devices, and the command line", &[]);
         self.list("read the variables", variables, |name| {
             trust::to_read_variable(name, !name.contains('*'))
         });
         self.list("read the files at and below", paths, |_| &[Permission::ReadPaths]);
         self.list("read the metadata keys", metadata, |_| &[Permission::ReadMetadata]);
+        if *addresses {
+            self.add("see the node's own addresses", &[Permission::ReadAddresses]);
+        }
     }
 
     fn sets(&mut self, sets: &Sets) {
-        let Sets { variables, rank_variables, options, files, native, command, steps } = sets;
+        let Sets { variables, rank_variables, options, files, native, command, steps, services } =
+            sets;
         self.list("set the workers' variables", rank_variables.iter().chain(variables), |name| {
             trust::to_set_variable(name, "")
         });
@@ -73,6 +77,9 @@ impl Claims {
         }
         if *steps {
             self.add("run any program before the workers start", &[Permission::RunSteps]);
+        }
+        if *services {
+            self.add("run any program beside the workers", &[Permission::RunServices]);
         }
     }
 }
@@ -88,6 +95,9 @@ impl Plugin {
         match kind {
             Kind::Platform => claims.detection(detection),
             Kind::Framework => claims.add("choose how many workers start", &[]),
+        }
+        if let Some(base) = &self.manifest.extends {
+            claims.add(format!("build on the framework {base}"), &[Permission::Extend]);
         }
         claims.reads(reads);
         claims.list("see the --set keys", settings.keys(), |key| self.trust.to_see_setting(key));

@@ -12,7 +12,7 @@ use super::{Digest, Kind, Manifest};
 use crate::limits;
 use crate::refusal::Refusal;
 
-const MOST_BYTES: usize = 64 << 20;
+pub const MOST_BYTES: usize = 64 << 20;
 
 /// A component that has been looked over, but neither compiled nor run.
 pub struct PluginFile {
@@ -21,7 +21,7 @@ pub struct PluginFile {
     pub digest: Digest,
     pub contract: String,
     /// Read once, so that what runs is what the digest was taken of.
-    pub(super) component: Vec<u8>,
+    pub component: Vec<u8>,
 }
 
 impl PluginFile {

@@ -24,6 +24,9 @@ pub enum Permission {
     /// Be asked before built-in platforms.
     #[serde(rename = "detection.priority")]
     Priority,
+    /// Build on another framework.
+    #[serde(rename = "extends")]
+    Extend,
     /// See `--set` keys that are not named after the plugin.
     #[serde(rename = "settings")]
     Settings,
@@ -36,6 +39,9 @@ pub enum Permission {
     /// Read keys of the metadata service.
     #[serde(rename = "reads.metadata")]
     ReadMetadata,
+    /// See the node's own addresses.
+    #[serde(rename = "reads.addresses")]
+    ReadAddresses,
     /// Set variables that are not known to be inert.
     #[serde(rename = "sets.variables")]
     SetVariables,
@@ -54,6 +60,9 @@ pub enum Permission {
     /// Run programs before the workers.
     #[serde(rename = "sets.steps")]
     RunSteps,
+    /// Run programs beside the workers.
+    #[serde(rename = "sets.services")]
+    RunServices,
 }
 
 /// Permissions for the one file with this digest. With none, it only pins the file.
@@ -91,6 +100,18 @@ impl fmt::Display for Digest {
     }
 }
 
+impl Permission {
+    /// Names with commas between them.
+    pub fn parse_list(names: &str) -> Result<BTreeSet<Self>, String> {
+        use serde::de::value::{Error, StrDeserializer};
+
+        (names.split(',').map(str::trim).filter(|name| !name.is_empty()))
+            .map(|name| Self::deserialize(StrDeserializer::<Error>::new(name)))
+            .collect::<Result<_, _>>()
+            .map_err(|error| error.to_string().replace("variant", "permission"))
+    }
+}
+
 impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -98,6 +119,11 @@ impl fmt::Display for Permission {
 }
 
 impl Grant {
+    /// The permissions, with commas between them.
+    pub fn names(&self) -> String {
+        Vec::from_iter(self.permissions.iter().map(Permission::to_string)).join(",")
+    }
+
     /// Another grant for the same file.
     pub fn of(&self, permissions: impl IntoIterator<Item = Permission>) -> Self {
         Self { digest: self.digest.clone(), permissions: permissions.into_iter().collect() }
@@ -109,23 +135,16 @@ impl FromStr for Grant {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        use serde::de::value::{Error, StrDeserializer};
-
         let (names, digest) = text.split_once('@').unwrap_or(("", text));
         let digest = Digest::try_from(digest.to_owned())
             .map_err(|expected| format!("{expected}, as in what `muster plugin inspect` prints"))?;
-        let permissions = (names.split(',').map(str::trim).filter(|name| !name.is_empty()))
-            .map(|name| Permission::deserialize(StrDeserializer::<Error>::new(name)))
-            .collect::<Result<_, _>>()
-            .map_err(|error| error.to_string().replace("variant", "permission"))?;
-        Ok(Self { digest, permissions })
+        Ok(Self { digest, permissions: Permission::parse_list(names)? })
     }
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.permissions.iter().map(Permission::to_string).collect();
-        let at = if names.is_empty() { "" } else { "@" };
-        write!(f, "{}{at}{}", names.join(","), self.digest)
+        let at = if self.permissions.is_empty() { "" } else { "@" };
+        write!(f, "{}{at}{}", self.names(), self.digest)
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use muster_engine::devices::DeviceKind;
+use schemars::JsonSchema;
 use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
+use super::outline::check_contract;
 use crate::toml_text;
 
 const MOST_BYTES: usize = 64 << 10;
@@ -14,12 +16,16 @@ const MOST_BYTES: usize = 64 << 10;
 const LONGEST_LIST: usize = 256;
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Manifest {
     pub name: String,
     pub version: String,
     pub kind: Kind,
     pub description: String,
+    /// The oldest version of the contract that serves it, such as `1.1`.
+    needs_contract: Option<String>,
+    /// The framework whose answers this one's are laid over.
+    pub extends: Option<String>,
     #[serde(default)]
     pub detection: Triggers,
     /// The `--set` keys that it takes, each with what it does.
@@ -30,6 +36,28 @@ pub struct Manifest {
     #[serde(default)]
     pub sets: Sets,
     pub doctor: Option<Doctor>,
+    #[serde(default)]
+    pub conformance: Conformance,
+}
+
+/// The part of a manifest that says which jobs need the plugin.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Summary {
+    pub kind: Kind,
+    pub name: String,
+    #[serde(default)]
+    pub detection: Triggers,
+}
+
+/// What `muster plugin test` cannot find out by itself.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Conformance {
+    /// The variable, path or metadata key that tells a member who it is, or `hostname`.
+    pub identity: Option<String>,
+    /// The laws that do not hold for it, each with the reason.
+    pub waive: BTreeMap<String, String>,
 }
 
 /// How `muster doctor` tries a framework in the workers' Python.
@@ -43,7 +71,9 @@ pub struct Doctor {
     pub count_devices: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Platform,
@@ -51,7 +81,7 @@ pub enum Kind {
 }
 
 /// When a platform is worth loading: if any trigger holds, or always if it lists none.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Triggers {
     /// Higher is asked first.
@@ -67,6 +97,7 @@ pub struct Reads {
     pub variables: Vec<String>,
     pub paths: Vec<String>,
     pub metadata: Vec<String>,
+    pub addresses: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -82,6 +113,7 @@ pub struct Sets {
     /// The command, its arguments and working directory, or a worker's argv.
     pub command: bool,
     pub steps: bool,
+    pub services: bool,
 }
 
 impl Manifest {
@@ -94,7 +126,13 @@ impl Manifest {
         if text.len() > MOST_BYTES {
             return Err(format!("it is larger than {} KiB", MOST_BYTES >> 10));
         }
+        // A later version's new keys must not hide the real cause.
+        let table: toml::Table = toml_text::parse(text)?;
+        if let Some(needed) = table.get("needs-contract").and_then(toml::Value::as_str) {
+            check_contract(needed).map_err(|flaw| flaw.cause)?;
+        }
         let manifest = Self::parse(text)?;
+        manifest.check_additions()?;
         let Self { name, version, detection, settings, reads, sets, doctor, .. } = &manifest;
         let keys: Vec<_> = settings.keys().cloned().collect();
         let module = doctor.as_ref().map_or(&[][..], |doctor| std::slice::from_ref(&doctor.module));
@@ -124,10 +162,39 @@ impl Manifest {
         for kind in doctor.iter().flat_map(|doctor| doctor.count_devices.keys()) {
             DeviceKind::deserialize(StrDeserializer::<serde::de::value::Error>::new(kind))
                 .map_err(|_| {
-                    format!("`doctor.count-devices` has {kind:.80?}, but takes cuda, tpu or neuron")
+                    format!("`doctor.count-devices` has {kind:.80?}, but takes cuda, rocm, tpu or neuron")
                 })?;
         }
         Ok(manifest)
+    }
+
+    /// The rules for the keys that came with version 1.1 of the contract.
+    fn check_additions(&self) -> Result<(), String> {
+        let additions = [
+            ("extends", self.extends.is_some()),
+            ("reads.addresses", self.reads.addresses),
+            ("sets.services", self.sets.services),
+        ];
+        let used = additions.iter().find(|(_, is_used)| *is_used);
+        let is_old = self.needs_contract.as_ref().is_none_or(|it| it.starts_with("1.0"));
+        if let Some((key, _)) = used.filter(|_| is_old) {
+            return Err(format!("`{key}` needs the line `needs-contract = \"1.1\"`"));
+        }
+        match &self.extends {
+            Some(_) if self.kind != Kind::Framework => {
+                return Err("only a framework can have `extends`".into());
+            }
+            Some(base) if !Form::Name.fits(base) || *base == self.name => {
+                return Err(format!(
+                    "`extends` has {base:.80?}, but takes another framework's name"
+                ));
+            }
+            _ => {}
+        }
+        match self.conformance.waive.iter().find(|(_, reason)| reason.trim().is_empty()) {
+            Some((law, _)) => Err(format!("`conformance.waive` gives no reason for {law:.80?}")),
+            None => Ok(()),
+        }
     }
 
     /// Patterns for every variable whose inherited value can bear on this plugin's part of a plan.
@@ -136,6 +203,12 @@ impl Manifest {
         [&detection.variables, &reads.variables, &sets.variables, &sets.rank_variables]
             .into_iter()
             .flatten()
+    }
+}
+
+impl Summary {
+    pub fn of(Manifest { kind, name, detection, .. }: &Manifest) -> Self {
+        Self { kind: *kind, name: name.clone(), detection: detection.clone() }
     }
 }
 

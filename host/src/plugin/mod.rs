@@ -3,12 +3,14 @@
 
 mod catalog;
 mod claims;
+mod extension;
 mod file;
 mod grant;
 mod journal;
 mod manifest;
 mod outline;
 mod permit;
+mod source;
 mod trust;
 mod validate;
 
@@ -16,14 +18,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub use catalog::{Catalog, Source};
+pub use catalog::Catalog;
 pub use claims::Claim;
-pub use file::PluginFile;
+pub use file::{MOST_BYTES, PluginFile};
 pub use grant::{Digest, Grant, Permission};
 pub use journal::{Journal, Misconduct};
-pub use manifest::{Form, Kind, Manifest};
+pub use manifest::{Form, Kind, Manifest, Summary, Triggers};
 pub use outline::MANIFEST_SECTION;
 pub use permit::{Denial, Permit, expand_path};
+pub use source::{Broken, Source};
 
 use crate::contract::{Detection, Launch, Layout, Preferences, Request, Topology};
 use crate::refusal::Refusal;
@@ -43,6 +46,8 @@ pub struct Plugin {
     /// None if it is built in.
     pub path: Option<PathBuf>,
     pub journal: Rc<Journal>,
+    /// The framework that it extends, once a catalog has found that.
+    base: Option<Rc<Plugin>>,
     has_reserved_name: bool,
     trust: Rc<Trust>,
     code: Rc<Code>,
@@ -51,6 +56,21 @@ pub struct Plugin {
 impl Plugin {
     pub fn name(&self) -> &str {
         &self.manifest.name
+    }
+
+    /// Itself, and then the framework that it extends.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> + Clone {
+        [self].into_iter().chain(self.base.as_deref())
+    }
+
+    /// Patterns for the variables that tell a worker who it is.
+    pub fn rank_variables(&self) -> Vec<String> {
+        self.lineage().flat_map(|plugin| plugin.manifest.sets.rank_variables.clone()).collect()
+    }
+
+    /// Its name, and what tells this build of it from any other.
+    pub fn describe_build(&self) -> String {
+        format!("{} {} (sha256:{:.12})", self.name(), self.manifest.version, self.digest.hex())
     }
 
     /// The grant that it still needs for all that its manifest asks.
@@ -69,6 +89,11 @@ impl Plugin {
     /// How to allow the code in its manifest's `doctor` table to run, if it may not yet.
     pub fn how_to_permit_doctor(&self) -> Option<String> {
         self.trust.lacks(&[Permission::RunSteps]).map(|grant| self.how_to_grant(&grant))
+    }
+
+    /// Compiles it now, and keeps the native code where all users of the machine find it.
+    pub fn compile_for_all_users(&self) -> Result<(), Refusal> {
+        self.code.share().map_err(|trap| self.blame(trap))
     }
 
     /// Compiles it now rather than at its first call.
@@ -97,8 +122,14 @@ impl Plugin {
         topology: &Topology,
     ) -> Result<Preferences, Refusal> {
         let permit = self.permit(node, request);
-        let request = self.own_part(request, &permit)?;
-        self.accept(&permit, sandbox::prefer(&self.code, &permit, request, topology.clone()))
+        let base = self.permitted_base(&permit)?.map(|base| base.prefer(node, request, topology));
+        let (base, request) = (base.transpose()?, self.own_part(request, &permit)?);
+        let own =
+            self.accept(&permit, sandbox::prefer(&self.code, &permit, request, topology.clone()))?;
+        Ok(match base {
+            Some(base) => extension::preferences(base, own),
+            None => own,
+        })
     }
 
     pub fn plan(
@@ -109,11 +140,25 @@ impl Plugin {
     ) -> Result<Launch, Refusal> {
         let permit =
             self.permit(node, request).with_directory("scratch", &layout.scratch_directory);
-        let request = self.own_part(request, &permit)?;
+        let base = self.permitted_base(&permit)?.map(|it| it.plan(node, request, layout.clone()));
+        let (base, request) = (base.transpose()?, self.own_part(request, &permit)?);
         let (slots, world_size) = (layout.slots.len(), layout.world_size);
         let launch = self.accept(&permit, sandbox::plan(&self.code, &permit, request, layout))?;
         validate::fits_layout(&launch, slots, world_size).map_err(|fault| self.blame(fault))?;
-        Ok(launch)
+        Ok(match base {
+            Some(base) => extension::launch(base, launch),
+            None => launch,
+        })
+    }
+
+    fn permitted_base(&self, permit: &Permit) -> Result<Option<&Self>, Refusal> {
+        let Some(name) = &self.manifest.extends else { return Ok(None) };
+        permit.check_extends(name).map_err(|denial| self.blame(Misconduct::Denied(denial)))?;
+        self.base.as_deref().map(Some).ok_or_else(|| {
+            let cause =
+                format!("it extends {name}, which is not loaded, or itself extends another");
+            Refusal::new(self.to_string(), cause, "`muster plugin list` shows what is loaded.")
+        })
     }
 
     fn permit(&self, node: &Rc<dyn Surroundings>, request: &Request) -> Permit {

@@ -6,7 +6,7 @@ pub const MANIFEST_SECTION: &str = "muster-manifest";
 
 const PACKAGE: &str = "muster:plugin/";
 /// The version of the contract in `wit/`.
-pub const CONTRACT: &str = "1.0.0";
+pub const CONTRACT: &str = "1.1.0";
 
 pub struct Outline<'a> {
     pub manifest: &'a str,
@@ -105,16 +105,26 @@ fn contract<'a>(imports: &[&'a str]) -> Result<&'a str, Flaw> {
             ));
         };
         contract = interface.split_once('@').map_or("none", |(_, version)| version);
-        if contract.split('.').next() != CONTRACT.split('.').next() {
-            return Err(Flaw::new(
-                format!(
-                    "it needs version {contract} of the plugin contract, and this muster has version {CONTRACT}"
-                ),
-                "Use the muster that it was built for, or rebuild it with this one's SDK.",
-            ));
-        }
+        check_contract(contract)?;
     }
     Ok(contract)
+}
+
+/// A minor version only adds, so this muster serves those up to its own.
+pub fn check_contract(needed: &str) -> Result<(), Flaw> {
+    let numbers = |version: &str| {
+        let mut numbers = version.split('.').map(str::parse::<u32>);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    };
+    match numbers(needed).zip(numbers(CONTRACT)) {
+        Some((needed, own)) if needed.0 == own.0 && needed.1 <= own.1 => Ok(()),
+        _ => Err(Flaw::new(
+            format!(
+                "it needs version {needed:.40} of the plugin contract, and this muster has version {CONTRACT}"
+            ),
+            "Use the muster that it was built for, or rebuild it with this one's SDK.",
+        )),
+    }
 }
 
 fn only_manifest<'a>(sections: &[&'a [u8]]) -> Result<&'a str, Flaw> {

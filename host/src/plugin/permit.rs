@@ -1,5 +1,6 @@
 //! The one place that decides what a plugin may read, set and do.
 
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use super::trust::{self, OPERATOR_OPTIONS, Trust};
@@ -55,6 +56,13 @@ impl View for Permit {
 
     fn node(&self) -> &dyn Surroundings {
         &*self.node
+    }
+
+    fn addresses(&self) -> Result<Vec<IpAddr>, Denial> {
+        let action = || "read the node's addresses".into();
+        decide(false, self.manifest.reads.addresses, "reads.addresses", action)?;
+        self.require(&[Permission::ReadAddresses], action)?;
+        Ok(self.node.addresses())
     }
 
     fn variable(&self, name: &str) -> Result<Option<String>, Denial> {
@@ -170,6 +178,21 @@ impl Permit {
         let action = || "run a set-up step".into();
         decide(false, self.manifest.sets.steps, "sets.steps", action)?;
         self.require(&[Permission::RunSteps], action)
+    }
+
+    pub fn check_services(&self) -> Result<(), Denial> {
+        let action = || "run a service".into();
+        decide(false, self.manifest.sets.services, "sets.services", action)?;
+        self.require(&[Permission::RunServices], action)
+    }
+
+    pub fn check_extends(&self, base: &str) -> Result<(), Denial> {
+        self.require(&[Permission::Extend], || format!("extend the framework {base}"))
+    }
+
+    /// Whether its answers are laid over those of another framework.
+    pub fn extends_another(&self) -> bool {
+        self.manifest.extends.is_some()
     }
 
     /// Both sides are compared with their links resolved, so neither `..` nor a link leads out.

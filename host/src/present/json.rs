@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::contract::{Effects, Moment};
 use crate::options::StartMethod;
-use crate::planning::{Interpreter, Job, Plan, PlannedWorker, Variable, Verdict};
-use crate::plugin::Plugin;
+use crate::planning::{Interpreter, Job, Plan, PlannedService, PlannedWorker, Variable, Verdict};
+use crate::plugin::{Digest, Kind, Plugin};
 use crate::secrets::Secrets;
 
 /// What one muster would start.
@@ -25,8 +25,12 @@ pub struct PlanJson {
     working_directory: Option<String>,
     /// Run before the workers, in order.
     steps: Vec<StepJson>,
+    /// Run beside the workers, in every round.
+    services: Vec<ServiceJson>,
     files: Vec<FileJson>,
     workers: Vec<WorkerJson>,
+    /// The plugins that made this plan.
+    plugins: Vec<PluginJson>,
     notes: Vec<String>,
     warnings: Vec<String>,
     /// With `--explain`: every platform, in the order asked.
@@ -69,6 +73,22 @@ struct RoleJson {
 struct StepJson {
     description: String,
     argv: Vec<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+struct ServiceJson {
+    name: String,
+    argv: Vec<String>,
+    /// All that the plan sets for this service.
+    env: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+struct PluginJson {
+    kind: Kind,
+    name: String,
+    version: String,
+    sha256: Digest,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -138,6 +158,8 @@ impl PlanJson {
                 .iter()
                 .map(|worker| WorkerJson::new(plan, worker, secrets))
                 .collect(),
+            services: plan.services.iter().map(|it| ServiceJson::new(it, secrets)).collect(),
+            plugins: job.plugins().map(PluginJson::new).collect(),
             ..Self::preparation(job.platform, &job.effects, secrets)
         };
         json.notes.extend_from_slice(&job.assumptions);
@@ -148,6 +170,7 @@ impl PlanJson {
     /// For a platform that must prepare before it can answer.
     pub fn preparation(platform: &Plugin, effects: &Effects, secrets: &Secrets) -> Self {
         let mut json = Self { version: 1, platform: platform.name().into(), ..Self::default() };
+        json.plugins.push(PluginJson::new(platform));
         json.add(effects, secrets);
         json
     }
@@ -186,6 +209,23 @@ impl PlanJson {
             };
             json.explanations = Some(plan.variables(worker).into_iter().map(explain).collect());
         }
+    }
+}
+
+impl PluginJson {
+    fn new(Plugin { manifest, digest, .. }: &Plugin) -> Self {
+        let (name, version) = (manifest.name.clone(), manifest.version.clone());
+        Self { kind: manifest.kind, name, version, sha256: digest.clone() }
+    }
+}
+
+impl ServiceJson {
+    fn new(service: &PlannedService, secrets: &Secrets) -> Self {
+        let set = service.env.iter().filter_map(|(name, variable)| {
+            Some((name.clone(), secrets.mask_variable(name, variable.to_set()?).into()))
+        });
+        let (name, argv) = (service.name.clone(), secrets.mask_words(&service.argv));
+        Self { name, argv, env: set.collect() }
     }
 }
 

@@ -40,6 +40,7 @@ pub fn overview(out: &mut String, plan: &Plan, secrets: &Secrets) -> fmt::Result
         facts.row(["directory", directory]);
     }
     plan.all_effects().into_iter().for_each(|effects| add_effects(&mut facts, effects, secrets));
+    plan.services.iter().for_each(|service| facts.row(["service", &service.name]));
     job.assumptions.iter().for_each(|note| facts.row(["note", note]));
     writeln!(out, "{facts}")?;
     write!(out, "{}", nodes::picture(plan))

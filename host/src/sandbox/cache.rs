@@ -6,14 +6,16 @@
 
 use std::cmp::Reverse;
 use std::env;
-use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::process::{Resource, geteuid, getrlimit};
 use sha2::{Digest, Sha256};
+
+use crate::locations;
 
 /// Not UTF-8, so that no file that a plugin asks muster to write can be an entry.
 const MAGIC: &[u8] = b"\xFFmuster\x01";
@@ -53,10 +55,31 @@ impl Entry {
         Self::below(&root.ok_or(Unusable::Homeless)?, key)
     }
 
+    /// What `muster plugin install --system` has compiled for all users.
+    pub fn read_shared(key: &str) -> Option<Vec<u8>> {
+        Self::existing(&shared_root(), key).ok()?.read()
+    }
+
+    pub fn write_shared(key: &str, native: &[u8]) -> Result<(), Unusable> {
+        let entry = Self::below(&shared_root(), key)?;
+        entry.write(native)?;
+        let open = |path: PathBuf, mode| {
+            fs::set_permissions(&path, Permissions::from_mode(mode))
+                .map_err(|error| Unusable::Unwritable(path, error))
+        };
+        open(entry.path(""), 0o644)?;
+        open(entry.directory, 0o755)
+    }
+
     fn below(root: &Path, key: &str) -> Result<Self, Unusable> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(root.join("compiled"));
+        made.map_err(|error| Unusable::Unwritable(root.into(), error))?;
+        Self::existing(root, key)
+    }
+
+    fn existing(root: &Path, key: &str) -> Result<Self, Unusable> {
         let unwritable = |error| Unusable::Unwritable(root.into(), error);
         let given = path::absolute(root.join("compiled")).map_err(unwritable)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&given).map_err(unwritable)?;
         let directory = given.canonicalize().map_err(unwritable)?;
         // Whoever can rename a directory or a link on the way can put another in its place.
         for path in given.ancestors().chain(directory.ancestors()) {
@@ -132,6 +155,10 @@ impl Entry {
     }
 }
 
+fn shared_root() -> PathBuf {
+    locations::drop_ins(&locations::system_configuration())
+}
+
 fn is_ours(facts: &Metadata) -> bool {
     facts.uid() == 0 || facts.uid() == geteuid().as_raw()
 }
@@ -142,8 +169,7 @@ fn is_private(facts: &Metadata) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::fs::Permissions;
-    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::os::unix::fs::symlink;
 
     use tempfile::TempDir;
 

@@ -2,23 +2,19 @@
 
 use std::cell::OnceCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
 use super::cache::Entry;
-use super::{Shortage, Trap, engine};
-use crate::limits;
+use super::progress::{POLL, Progress};
+use super::{Trap, compiler, engine};
 
-/// The compiler takes no fuel, so a file made to keep it busy is given up on.
-const COMPILE_LIMIT: Duration = Duration::from_secs(600);
 /// How long to wait for another muster, which may be stopped or stuck, before doing its work too.
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
-const POLL: Duration = Duration::from_millis(100);
 
 const TARGET: &str = env!("MUSTER_TARGET");
 
@@ -30,6 +26,10 @@ static PORTABLE: LazyLock<wasmtime::Result<Engine>> =
 
 fn ready(engine: &'static wasmtime::Result<Engine>) -> Result<&'static Engine, Trap> {
     engine.as_ref().map_err(|error| Trap::Failed(format!("{error:#}")))
+}
+
+pub(super) fn portable_engine() -> Result<&'static Engine, Trap> {
+    ready(&PORTABLE)
 }
 
 pub struct Code {
@@ -67,7 +67,16 @@ impl Code {
         matches!(self.form, Form::Precompiled(_))
     }
 
-    /// Compiling starts threads, which stay.
+    /// Puts the native code where every user of this machine finds it.
+    pub fn share(&self) -> Result<(), Trap> {
+        let Form::Portable(portable) = &self.form else { return Ok(()) };
+        let (key, native) = (portable.key()?, portable.native()?);
+        if let Err(error) = Entry::write_shared(&key, &native) {
+            tracing::warn!("each user will compile {} at its first use: {error}", portable.label);
+        }
+        Ok(())
+    }
+
     pub fn load(&self) -> Result<&Component, Trap> {
         if let Some(component) = self.component.get() {
             return Ok(component);
@@ -88,13 +97,15 @@ impl Code {
 
 impl Portable {
     fn native(&self) -> Result<Vec<u8>, Trap> {
-        let mut settings = DefaultHasher::new();
-        ready(&PORTABLE)?.precompile_compatibility_hash().hash(&mut settings);
+        let key = self.key()?;
+        if let Some(native) = Entry::read_shared(&key) {
+            return Ok(native);
+        }
         let uncached = |error| {
             let remedy = "Set MUSTER_CACHE_DIR to a directory with room that you alone can write.";
             tracing::warn!("{} is compiled at every start: {error}\n{remedy}", self.label);
         };
-        let entry = match Entry::locate(&format!("{}-{:016x}", self.digest, settings.finish())) {
+        let entry = match Entry::locate(&key) {
             Ok(entry) => entry,
             Err(error) => return self.compile().inspect(|_| uncached(error)),
         };
@@ -121,50 +132,13 @@ impl Portable {
     }
 
     fn compile(&self) -> Result<Vec<u8>, Trap> {
-        tracing::debug!("compiling {}", self.label);
-        let (engine, component) = (ready(&PORTABLE)?, Arc::clone(&self.component));
-        let (sender, receiver) = mpsc::channel();
-        thread::Builder::new()
-            .spawn(move || sender.send(engine.precompile_component(&component)))
-            .map_err(|error| Trap::Starved(Shortage::Threads(error)))?;
-
-        let size = limits::describe(self.component.len());
-        let mut progress = Progress::new(format!("compiling {} ({size})", self.label));
-        let cause = loop {
-            match receiver.recv_timeout(POLL) {
-                Ok(Ok(native)) => return Ok(native),
-                Ok(Err(error)) if Shortage::is_of_memory(&error) => return Err(error.into()),
-                Ok(Err(error)) => break error.root_cause().to_string(),
-                Err(RecvTimeoutError::Disconnected) => break "the compiler crashed".into(),
-                Err(RecvTimeoutError::Timeout) if progress.tick() > COMPILE_LIMIT => {
-                    break format!("it took over {} s", COMPILE_LIMIT.as_secs());
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-            }
-        };
-        Err(Trap::Uncompilable(cause))
-    }
-}
-
-/// Says what is taking so long: first after a second, then every ten.
-struct Progress {
-    activity: String,
-    started: Instant,
-    next: Duration,
-}
-
-impl Progress {
-    fn new(activity: String) -> Self {
-        Self { activity, started: Instant::now(), next: Duration::from_secs(1) }
+        compiler::compile(&self.component, &self.label)
     }
 
-    /// Gives the time so far.
-    fn tick(&mut self) -> Duration {
-        let elapsed = self.started.elapsed();
-        if elapsed >= self.next {
-            tracing::info!("{}: {} s so far", self.activity, elapsed.as_secs());
-            self.next = elapsed + Duration::from_secs(10);
-        }
-        elapsed
+    /// Names this plugin and this muster's compiler.
+    fn key(&self) -> Result<String, Trap> {
+        let mut settings = DefaultHasher::new();
+        portable_engine()?.precompile_compatibility_hash().hash(&mut settings);
+        Ok(format!("{}-{:016x}", self.digest, settings.finish()))
     }
 }

@@ -3,7 +3,9 @@
 mod budget;
 mod cache;
 mod code;
+mod compiler;
 mod engine;
+mod progress;
 mod shortage;
 mod stopwatch;
 mod v1;
@@ -14,6 +16,7 @@ use wasmtime::{Engine, Store};
 
 pub use budget::Usage;
 pub use code::Code;
+pub use compiler::serve_if_compiler_child;
 pub use v1::{detect, plan, prefer};
 pub use view::View;
 

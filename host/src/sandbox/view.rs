@@ -1,6 +1,7 @@
 //! What the sandbox needs from its caller to answer a plugin's questions.
 
 use std::error::Error;
+use std::net::IpAddr;
 
 use crate::contract::Pairs;
 use crate::surroundings::{Lookup, Surroundings};
@@ -14,6 +15,8 @@ pub trait View: Clone + 'static {
 
     /// For the facts that every plugin may know: the host name, CPUs and devices.
     fn node(&self) -> &dyn Surroundings;
+
+    fn addresses(&self) -> Result<Vec<IpAddr>, Self::Denial>;
 
     fn variable(&self, name: &str) -> Result<Option<String>, Self::Denial>;
 

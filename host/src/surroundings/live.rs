@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, thread};
@@ -108,6 +109,14 @@ impl Surroundings for Live {
 
     fn hostname(&self) -> String {
         rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+        let reachable = interfaces.iter().filter(|it| !it.is_loopback() && !it.is_link_local());
+        let mut addresses: Vec<_> = reachable.map(if_addrs::Interface::ip).collect();
+        addresses.sort_by_key(IpAddr::is_ipv6);
+        addresses
     }
 
     fn cpu_count(&self) -> u32 {

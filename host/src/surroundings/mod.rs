@@ -6,6 +6,8 @@ mod metadata;
 mod recorder;
 mod snapshot;
 
+use std::net::IpAddr;
+
 use muster_engine::devices::{CpuTopology, Devices};
 
 pub use installation::Installation;
@@ -42,6 +44,9 @@ pub trait Surroundings {
     fn metadata(&self, key: &str) -> Lookup<String>;
 
     fn hostname(&self) -> String;
+
+    /// Those by which other nodes may reach this one, IPv4 first.
+    fn addresses(&self) -> Vec<IpAddr>;
 
     /// The logical CPUs that muster may use, within its cgroup's quota.
     fn cpu_count(&self) -> u32;

@@ -1,6 +1,7 @@
 //! Surroundings that remember their answers, so that a snapshot can give them again.
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 
 use muster_engine::devices::Devices;
 
@@ -99,6 +100,12 @@ impl<S: Surroundings> Surroundings for Recorder<S> {
 
     fn hostname(&self) -> String {
         self.node.hostname()
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        let addresses = self.node.addresses();
+        self.record.borrow_mut().addresses.clone_from(&addresses);
+        addresses
     }
 
     fn cpu_count(&self) -> u32 {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::net::IpAddr;
 use std::path::Path;
 
 use muster_engine::devices::Devices;
@@ -23,6 +24,9 @@ pub struct Snapshot {
     pub version: u32,
     /// The kernel's name for the node.
     pub hostname: String,
+    /// The node's own addresses, without loopback and link-local ones, if planning asked for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
     /// The logical CPUs that muster may use, within its cgroup's quota.
     pub cpus: u32,
     /// Whether those CPUs are the threads of one core, on a machine that has more.
@@ -43,7 +47,8 @@ pub struct Snapshot {
     /// Values of the metadata service, by key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metadata: BTreeMap<String, String>,
-    /// Why a question could not be answered, by path, by metadata key, or under `devices`.
+    /// Why a question could not be answered, by path, by metadata key, or under `devices`. Under a
+    /// plugin's kind and name, such as `platform acme`, what that plugin was denied.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub errors: BTreeMap<String, String>,
 }
@@ -57,6 +62,7 @@ impl Snapshot {
         Self {
             version: VERSION,
             hostname,
+            addresses: Vec::new(),
             cpus,
             bound_to_one_core: false,
             installation: None,
@@ -193,6 +199,10 @@ impl Surroundings for Snapshot {
 
     fn hostname(&self) -> String {
         self.hostname.clone()
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        self.addresses.clone()
     }
 
     fn cpu_count(&self) -> u32 {

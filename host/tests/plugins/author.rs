@@ -49,7 +49,7 @@ fn each_kind_of_expectation_can_fail_and_says_how() {
     for difference in wrong.iter().map(|(_, difference)| *difference).chain(refusals) {
         assert!(report.contains(difference), "no `{difference}` in\n{report}");
     }
-    assert!(report.contains("6 passed, 17 failed"), "{report}");
+    assert!(report.contains("8 passed, 17 failed"), "{report}");
 }
 
 #[test]
@@ -85,6 +85,57 @@ fn update_rewrites_only_the_cases_that_fail_and_never_blesses_a_crash() {
 }
 
 #[test]
+fn update_leaves_the_cases_of_other_plugins_alone() {
+    let rig = Rig::platform();
+    let theirs =
+        json!({"snapshot": support::snapshot(json!({}), 0), "expect": {"workers": 9}}).to_string();
+    rig.write("cases/theirs.json", &theirs);
+    test(&rig, &["cases", "--update"]).exited(1);
+    assert_eq!(fs::read_to_string(rig.path("cases/theirs.json")).unwrap(), theirs);
+}
+
+#[test]
+fn a_node_is_not_recorded_where_the_plugin_is_not_chosen_or_was_denied_a_read() {
+    let rig = Rig::platform();
+    let capture = || rig.muster(&["capture", "--plugin=plugin.wasm", "-o", "node.json"]);
+    finish(capture().env_remove("UNRULY_HOSTS")).exited(0);
+    test(&rig, &["--record", "node.json"])
+        .exited(125)
+        .said(&["is not chosen there: no UNRULY_HOSTS"]);
+    finish(capture().env("DEED", "read-file").env("OBJECT", rig.path("open/file"))).exited(0);
+    test(&rig, &["--record", "node.json"])
+        .exited(125)
+        .said(&["open/file", "Capture the node again"]);
+}
+
+#[test]
+fn plan_warns_of_a_node_that_is_listed_as_another() {
+    let rig = Rig::platform();
+    let mut node = support::snapshot(json!({"UNRULY_HOSTS": "a,b", "UNRULY_RANK": "1"}), 0);
+    for (hostname, warnings) in [("a.example", 1), ("b.example", 0), ("c", 0)] {
+        node["hostname"] = hostname.into();
+        rig.write("node.json", node.to_string());
+        let plan = finish(&mut rig.plan(&["--snapshot=node.json"])).json();
+        assert_eq!(plan["warnings"].as_array().unwrap().len(), warnings, "{plan}");
+    }
+}
+
+#[test]
+fn update_sdk_renews_the_sdk_and_nothing_else() {
+    let rig = Rig::platform();
+    rig.finish(&["plugin", "new", "a", "--language=python"]).exited(0);
+    let sdk = fs::read(rig.path("a/muster_sdk.py")).unwrap();
+    rig.write("a/muster_sdk.py", "old");
+    rig.write("a/plugin.py", "mine");
+    rig.finish(&["plugin", "update-sdk", "a"]).exited(0).said(&["updated muster_sdk.py."]);
+    assert_eq!(
+        ["muster_sdk.py", "plugin.py"].map(|it| fs::read(rig.path("a").join(it)).unwrap()),
+        [sdk, b"mine".into()]
+    );
+    rig.finish(&["plugin", "update-sdk", "open"]).exited(125).said(&["neither Cargo.toml"]);
+}
+
+#[test]
 fn cases_of_one_job_must_agree() {
     let rig = Rig::platform();
     for name in ["first", "second"] {
@@ -101,7 +152,7 @@ fn junit_counts_and_escapes() {
     rig.write("cases/<a&b>.json", case(0, json!({"platform": "\u{1b}<"})).to_string());
     test(&rig, &["cases", "--junit", "results.xml"]).exited(1);
     let xml = fs::read_to_string(rig.path("results.xml")).unwrap();
-    assert!(xml.contains(r#"tests="7" failures="1" errors="0" skipped="0""#), "{xml}");
+    assert!(xml.contains(r#"tests="9" failures="1" errors="0" skipped="0""#), "{xml}");
     assert!(
         xml.contains(r#"name="cases/&lt;a&amp;b&gt;.json"><failure message="platform: "#),
         "{xml}"

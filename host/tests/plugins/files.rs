@@ -54,8 +54,8 @@ fn no_memory_can_be_had_through_resource_handles() {
 }
 
 #[test]
-fn another_major_version_of_the_contract_is_refused() {
-    for version in ["2.0.0", "0.9.0"] {
+fn another_major_or_a_later_minor_version_of_the_contract_is_refused() {
+    for version in ["2.0.0", "0.9.0", "1.2.0"] {
         let import = format!(r#"(import "muster:plugin/surroundings@{version}" (instance))"#);
         assert_flaw(&component(&import), &format!("version {version} of the plugin contract"));
     }
@@ -94,4 +94,19 @@ fn a_component_with_other_types_or_invalid_code_is_refused_when_it_is_needed() {
         let rig = Rig::new(&detect(body));
         support::finish(&mut rig.plan(&[])).exited(125).said(&["platform unruly", phrase]);
     }
+}
+
+#[test]
+fn a_file_that_would_fill_the_memory_while_it_is_compiled_is_refused() {
+    // Each local needs a value in each block.
+    let (locals, blocks) =
+        ("i32 ".repeat(40_000), "(block (br_if 0 (local.get 0)))".repeat(20_000));
+    let uses: String = (0..40_000).map(|local| format!("(drop (local.get {local}))")).collect();
+    let rig = Rig::new(&component(&format!(
+        r#"(core module $m (func (export "f") (local {locals}) {blocks} {uses}))
+           (core instance $i (instantiate $m)) (func (export "detect") (canon lift (core func $i "f")))"#
+    )));
+    support::finish(&mut rig.plan(&[]))
+        .exited(125)
+        .said(&["could not be compiled", "768 MiB of memory"]);
 }

@@ -20,7 +20,7 @@ fn assert_breaks(kind: &str, flaw: &str, law: &str, evidence: &str) {
 
 #[test]
 fn without_a_flaw_no_law_fails_or_is_skipped() {
-    for (kind, laws) in [("platform", 6), ("framework", 5)] {
+    for (kind, laws) in [("platform", 8), ("framework", 9)] {
         let rig = Rig::new(&fixture(kind));
         let report = rig.finish(&["plugin", "test", "plugin.wasm"]).exited(0).stdout;
         assert!(report.contains(&format!("{laws} passed, 0 failed, 0 skipped")), "{report}");

@@ -2,10 +2,13 @@
 //! and the author's commands.
 
 mod author;
+mod bugs;
 mod cache;
 mod configuration;
+mod contract;
 mod files;
 mod frozen;
+mod install;
 mod laws;
 mod misbehaviour;
 mod rig;

@@ -190,7 +190,7 @@ fn inspect_says_what_it_may_do_and_prints_both_forms_of_the_grant() {
     let rig = Rig::platform();
     let Finished { stdout, .. } = rig.finish(&["plugin", "inspect", "plugin.wasm"]).exited(0);
     let (free, granted) = stdout.split_once("With a grant").unwrap();
-    for phrase in [&rig.digest, "contract  1.0.0", "UNRULY_HOSTS", "variables NCCL_DEBUG\n"] {
+    for phrase in [&rig.digest, "contract  1.1.0", "UNRULY_HOSTS", "variables NCCL_DEBUG\n"] {
         assert!(free.contains(phrase), "no {phrase} in {free}");
     }
     for phrase in ["API_TOKEN", "LD_PRELOAD", "run any program", "${UNRULY_DIR}"] {

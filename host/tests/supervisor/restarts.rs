@@ -91,7 +91,10 @@ fn blocked_output_is_no_hang() {
 #[test]
 fn json_logs_name_each_event_and_verbose_ones_show_the_decisions() {
     let rig = new_rig();
-    assert_eq!(rig.run("-v --log-format json --max-restarts 1", "[ $MUSTER_ATTEMPT = 1 ]"), 0);
+    assert_eq!(
+        rig.run("-v --log-format json --max-restarts 1 --standby off", "[ $MUSTER_ATTEMPT = 1 ]"),
+        0
+    );
     let stderr = rig.read("stderr");
     let lines = stderr.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let events: Vec<_> =

@@ -5,6 +5,7 @@ dataclasses, and this module makes the common ones. To give an editor those type
 `componentize-py --wit-path wit --world platform bindings .` (or `--world framework`).
 
 A plugin has no files, clock or network of its own, and can import modules only at the top level.
+What it prints goes to muster's debug log.
 """
 
 from __future__ import annotations
@@ -12,9 +13,10 @@ from __future__ import annotations
 import functools
 import ipaddress
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+import muster_guard
 import wit_world.imports as contract
 from componentize_py_types import Err
 from wit_world.imports import surroundings, types
@@ -40,22 +42,27 @@ class Refusal(Exception):
 
 def export(method: F) -> F:
     """Marks `detect`, `prefer` or `plan`: a Refusal reaches the user, and so does a crash."""
+    code = method.__code__
+    place = f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
+    answers = {"detect": "Detection", "prefer": "Preferences", "plan": "Launch"}
+    module = contract.platform_types if method.__name__ == "detect" else contract.framework_types
+    answer_type = getattr(module, answers[method.__name__])
 
     @functools.wraps(method)
     def call(*arguments: Any) -> Any:
         try:
-            return method(*arguments)
+            with muster_guard.sandboxed(log):
+                answer = method(*arguments)
         except Refusal as refusal:
-            raise Err(types.Refusal(*refusal.args, files=[], extra=[])) from None
+            raise Err(types.Refusal(*map(str, refusal.args), files=[], extra=[])) from None
         except Exception as error:
-            # The traceback module would read source files, of which the sandbox has none.
-            trace, place = error.__traceback__, ""
-            while trace:
-                file = trace.tb_frame.f_code.co_filename.rpartition("/")[2]
-                place = f"{file}:{trace.tb_lineno}"
-                trace = trace.tb_next
-            log(f"{type(error).__name__} at {place}: {error}"[:1000])
+            log(f"{type(error).__name__} at {muster_guard.place_of(error)}: {error}"[:1000])
             raise
+        fault = muster_guard.mismatch(answer, answer_type, "its answer")
+        if fault:
+            log(f"TypeError in {method.__name__} at {place}: {fault}"[:1000])
+            raise TypeError(fault)
+        return answer
 
     return cast(F, call)
 
@@ -87,6 +94,11 @@ def metadata(key: str) -> str | None:
     remedy = "Check that this machine can reach its metadata service."
     value: str | None = _ask(f"metadata {key}", remedy, surroundings.metadata, key)
     return value
+
+
+def addresses() -> list[ipaddress.IPv4Address | ipaddress.IPv6Address]:
+    """This node's own addresses, IPv4 first, without loopback and link-local ones."""
+    return [ipaddress.ip_address(address) for address in surroundings.addresses()]
 
 
 def devices() -> surroundings.Devices:
@@ -191,6 +203,17 @@ def effects(env: Sequence[types.EnvChange] = ()) -> types.Effects:
     return types.Effects(list(env), steps=[], files=[], notes=[], warnings=[], extra=[])
 
 
+def add_service(
+    effects: types.Effects, name: str, argv: Sequence[str], env: Mapping[str, str] | None = None
+) -> None:
+    """Runs a program beside this node's workers, in every round, with `env` over their variables.
+
+    Unless it exits with status 0, its end fails the round.
+    """
+    extra = [("service", name), *((f"env.{key}", value) for key, value in (env or {}).items())]
+    effects.steps.append(types.Step(name, list(argv), None, "", extra))
+
+
 def absent(reason: str) -> contract.platform_types.Detection:
     """For a platform: this is not the platform, for this reason."""
     own = contract.platform_types
@@ -203,6 +226,23 @@ def found(
     """For a platform: the job. The result's `value` is the answer, with its other fields empty."""
     own = contract.platform_types
     return own.Detection_Found(own.Answer(topology, effects(env), [], None, [], None, extra=[]))
+
+
+def suggest_node_range(answer: contract.platform_types.Answer, least: int, most: int) -> None:
+    """For a platform: the job trains on any number of nodes in this range, unless --nnodes says."""
+    answer.options.append(("nnodes", f"{least}:{most}"))
+
+
+def round_of(layout: contract.framework_types.Layout) -> int:
+    """For a framework: the round, from 0. Each restart and each change of size begins a new one."""
+    return int(layout.attempt)
+
+
+def inherited() -> contract.framework_types.Preferences:
+    """For a framework: no difference from the framework that this one `extends`."""
+    preferences = worker_per_node()
+    preferences.workers = 0
+    return preferences
 
 
 def worker_per_node() -> contract.framework_types.Preferences:

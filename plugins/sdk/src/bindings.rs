@@ -19,8 +19,8 @@ pub mod framework {
         export_macro_name: "export_framework",
         default_bindings_module: "muster_sdk::bindings::framework",
         with: {
-            "muster:plugin/types@1.0.0": crate::bindings::platform::muster::plugin::types,
-            "muster:plugin/surroundings@1.0.0": crate::bindings::platform::muster::plugin::surroundings,
+            "muster:plugin/types@1.1.0": crate::bindings::platform::muster::plugin::types,
+            "muster:plugin/surroundings@1.1.0": crate::bindings::platform::muster::plugin::surroundings,
         },
     });
 }

@@ -54,6 +54,21 @@ impl Step {
     }
 }
 
+impl Effects {
+    /// Runs a program beside this node's workers, in every round. It gets the variables that all
+    /// workers share, and then `env`. Unless it exits with status 0, its end fails the round.
+    pub fn add_service(
+        &mut self,
+        name: &str,
+        argv: impl IntoIterator<Item = impl Into<String>>,
+        env: &[(&str, &str)],
+    ) {
+        let env = env.iter().map(|&(name, value)| (format!("env.{name}"), value.into()));
+        let extra = [("service".into(), name.into())].into_iter().chain(env).collect();
+        self.steps.push(Step { extra, ..Step::new(name, argv, "") });
+    }
+}
+
 impl File {
     /// A file that replaces any earlier one.
     pub fn new(when: Moment, path: impl Into<String>, content: impl Into<String>) -> Self {

@@ -38,6 +38,11 @@ impl Preferences {
         Self { workers: devices.max(1), devices_per_worker: Some(1), ..Self::worker_per_node() }
     }
 
+    /// No difference from the framework that this one `extends`.
+    pub fn inherited() -> Self {
+        Self { workers: 0, ..Self::worker_per_node() }
+    }
+
     /// The same for a job that cannot change its size, if there is a `reason`. See [`FIXED_SIZE`].
     pub fn with_fixed_size(mut self, reason: Option<&str>) -> Self {
         self.extra.extend(reason.map(|reason| (FIXED_SIZE.into(), reason.into())));
@@ -46,6 +51,11 @@ impl Preferences {
 }
 
 impl Layout {
+    /// The round, from 0. Each restart and each change of size begins a new one.
+    pub fn round(&self) -> u32 {
+        self.attempt
+    }
+
     /// Where rank 0 may listen.
     pub fn coordinator(&self) -> Endpoint {
         Endpoint::new(&self.coordinator_host, self.coordinator_port)

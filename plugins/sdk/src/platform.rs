@@ -1,5 +1,7 @@
 //! The platform's side of the contract.
 
+use std::ops::RangeInclusive;
+
 use crate::{Absence, Answer, Detection, Effects, Refusal, Request, Surroundings, Topology};
 
 /// Recognises one kind of place that jobs run in.
@@ -43,6 +45,12 @@ impl Answer {
     /// Gives the option with this long flag a default.
     pub fn suggest(&mut self, option: &str, value: impl ToString) {
         self.options.push((option.into(), value.to_string()));
+    }
+
+    /// Lets the job train on any number of nodes in this range, unless the user gives `--nnodes`.
+    /// The manifest must list `nnodes` under `sets.options`.
+    pub fn suggest_node_range(&mut self, nodes: RangeInclusive<u32>) {
+        self.suggest("nnodes", format_args!("{}:{}", nodes.start(), nodes.end()));
     }
 }
 

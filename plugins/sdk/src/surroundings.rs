@@ -1,5 +1,7 @@
 //! Questions about the node.
 
+use std::net::IpAddr;
+
 use crate::bindings::platform::muster::plugin::surroundings as host;
 use crate::{DeviceKind, Devices, Pairs, Refusal};
 
@@ -22,6 +24,11 @@ pub trait Surroundings {
 
     /// The kernel's name for this node.
     fn hostname(&self) -> String;
+
+    /// This node's own addresses, IPv4 first, without loopback and link-local ones.
+    fn addresses(&self) -> Vec<IpAddr> {
+        Vec::new()
+    }
 
     /// The logical CPUs that muster may use.
     fn cpu_count(&self) -> u32;
@@ -69,6 +76,10 @@ impl Surroundings for Host {
 
     fn hostname(&self) -> String {
         host::hostname()
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        host::addresses().iter().filter_map(|address| address.parse().ok()).collect()
     }
 
     fn cpu_count(&self) -> u32 {

@@ -2,6 +2,7 @@
 //! which go through the real sandbox, do that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::Deserialize;
 
@@ -15,6 +16,7 @@ use crate::{
 #[serde(default)]
 pub struct Snapshot {
     hostname: String,
+    addresses: Vec<IpAddr>,
     cpus: u32,
     env: BTreeMap<String, String>,
     devices: DeviceCount,
@@ -74,6 +76,12 @@ impl Snapshot {
         self
     }
 
+    /// Adds an address of the node's own.
+    pub fn with_address(mut self, address: IpAddr) -> Self {
+        self.addresses.push(address);
+        self
+    }
+
     /// Replaces the devices.
     pub fn with_devices(mut self, kind: DeviceKind, count: u32) -> Self {
         self.devices = DeviceCount { kind, count };
@@ -109,6 +117,10 @@ impl Surroundings for Snapshot {
 
     fn hostname(&self) -> String {
         self.hostname.clone()
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        self.addresses.clone()
     }
 
     fn cpu_count(&self) -> u32 {

@@ -54,9 +54,12 @@ struct Subject<'a> {
 
 /// None for a framework that has nothing to import.
 pub fn check(job: &Job) -> Option<Finding> {
-    let doctor = job.framework.manifest.doctor.as_ref()?;
+    let (plugin, doctor) = job
+        .framework
+        .lineage()
+        .find_map(|plugin| Some((plugin, plugin.manifest.doctor.as_ref()?)))?;
     let module = doctor.module.as_str();
-    if let Some(remedy) = job.framework.how_to_permit_doctor() {
+    if let Some(remedy) = plugin.how_to_permit_doctor() {
         let message = format!("{module} is not checked, since {} may run no code", job.framework);
         return Some(Finding::warning(CHECK, message, remedy));
     }

@@ -1,4 +1,4 @@
-//! `muster plugin new` and `muster plugin build`.
+//! `muster plugin new`, `build`, `pack` and `update-sdk`.
 
 use std::path;
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::kit::{self, Language, Project};
-use crate::plugin::{Catalog, Kind};
+use crate::plugin::{Catalog, Kind, PluginFile};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -30,6 +30,26 @@ pub struct NewArgs {
 
 #[derive(clap::Args)]
 pub struct BuildArgs {
+    /// A directory that `muster plugin new` made
+    #[arg(value_name = "DIR", default_value = ".")]
+    directory: String,
+}
+
+#[derive(clap::Args)]
+pub struct PackArgs {
+    /// A WebAssembly component of the contract's world `platform` or `framework`
+    component: String,
+
+    /// Its plugin.toml
+    manifest: String,
+
+    /// Where to write the plugin
+    #[arg(short, long, value_name = "FILE")]
+    output: String,
+}
+
+#[derive(clap::Args)]
+pub struct UpdateSdkArgs {
     /// A directory that `muster plugin new` made
     #[arg(value_name = "DIR", default_value = ".")]
     directory: String,
@@ -59,14 +79,35 @@ impl NewArgs {
 
 impl BuildArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        let file = kit::build(&text::to_path(&self.directory))?;
-        let path = text::quoted(&[text::from_os(&file.path)]);
-        let plugin = Catalog::built_in()?.examine(file, Vec::new());
-        let grant = plugin.missing_grant().map(|grant| format!(" --grant {grant}"));
-        tracing::info!(
-            "built {plugin}. To load it, pass\n--plugin {path}{}",
-            grant.unwrap_or_default()
-        );
+        announce(kit::build(&text::to_path(&self.directory))?)
+    }
+}
+
+impl PackArgs {
+    pub fn execute(self) -> Result<ExitCode> {
+        let [component, manifest, output] =
+            [&self.component, &self.manifest, &self.output].map(|it| text::to_path(it));
+        announce(kit::pack(&component, &manifest, &output)?)
+    }
+}
+
+impl UpdateSdkArgs {
+    pub fn execute(self) -> Result<ExitCode> {
+        match &kit::update_sdk(&text::to_path(&self.directory))?[..] {
+            [] => tracing::info!("the SDK is this muster's already"),
+            changed => tracing::info!("updated {}. Build the plugin again.", changed.join(", ")),
+        }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn announce(file: PluginFile) -> Result<ExitCode> {
+    let path = text::quoted(&[text::from_os(&file.path)]);
+    let plugin = Catalog::built_in()?.examine(file, Vec::new());
+    let grant = plugin.missing_grant().map(|grant| format!(" --grant {grant}"));
+    tracing::info!(
+        "built {plugin}. To load it, pass\n--plugin {path}{}",
+        grant.unwrap_or_default()
+    );
+    Ok(ExitCode::SUCCESS)
 }

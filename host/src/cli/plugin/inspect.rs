@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::cli::{pretty_json, print};
 use crate::configuration::{Loading, Scope};
-use crate::plugin::{Catalog, Claim, Digest, Grant, Kind, Permission, Plugin};
+use crate::plugin::{Broken, Catalog, Claim, Digest, Grant, Kind, Permission, Plugin};
 use crate::text::{self, printable};
 
 #[derive(clap::Args)]
@@ -76,6 +76,9 @@ impl ListArgs {
     pub fn execute(self) -> Result<ExitCode> {
         let sources = self.loading.sources(&self.loading.configurations(Scope::Machine)?);
         let catalog = Catalog::load(&sources, &self.loading.grant)?;
+        for Broken { refusal, .. } in catalog.broken() {
+            tracing::warn!("a plugin cannot be loaded: {refusal}");
+        }
         let mut plugins: Vec<_> = catalog.all().map(Summary::new).collect();
         plugins.sort_by_key(|plugin| Reverse(plugin.priority));
         if self.json {

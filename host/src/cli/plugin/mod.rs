@@ -2,6 +2,7 @@
 
 mod author;
 mod inspect;
+mod ship;
 mod test;
 
 use std::process::ExitCode;
@@ -22,8 +23,18 @@ pub enum PluginAction {
     New(author::NewArgs),
     /// Build a plugin's directory into DIR/plugin.wasm
     Build(author::BuildArgs),
+    /// Make a plugin of a component that was built in any language, and its manifest
+    Pack(author::PackArgs),
+    /// Replace a project's copy of the SDK with this muster's
+    UpdateSdk(author::UpdateSdkArgs),
     /// Check a plugin against its cases, and the laws that every plugin owes
     Test(test::TestArgs),
+    /// Put a plugin in an OCI registry
+    Push(ship::PushArgs),
+    /// Fetch, verify and compile a plugin, and load it in every job from now on
+    Install(ship::InstallArgs),
+    /// Undo `install`
+    Remove(ship::RemoveArgs),
 }
 
 impl PluginAction {
@@ -33,7 +44,12 @@ impl PluginAction {
             Self::Inspect(arguments) => arguments.execute(),
             Self::New(arguments) => arguments.execute(),
             Self::Build(arguments) => arguments.execute(),
+            Self::Pack(arguments) => arguments.execute(),
+            Self::UpdateSdk(arguments) => arguments.execute(),
             Self::Test(arguments) => arguments.execute(),
+            Self::Push(arguments) => arguments.execute(),
+            Self::Install(arguments) => arguments.execute(),
+            Self::Remove(arguments) => arguments.execute(),
         }
     }
 }

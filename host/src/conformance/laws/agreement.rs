@@ -1,31 +1,31 @@
 //! The members of one job must see one job, and each a place of its own in it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 
+use super::faults::Faults;
 use super::siblings::Family;
-use super::{Response, Trial, broken};
-use crate::conformance::expectation::Worker;
+use super::{Trial, jobs};
 use crate::conformance::{Suite, Verdict};
-use crate::contract::{Endpoint, Node, Place, Topology};
-use crate::wildcard;
+use crate::contract::{Answer, Endpoint, Node, Place, Topology};
+use crate::planning::is_loopback;
 
-/// For a platform. Made-up nodes are judged only if no case shows a job of several.
+/// Made-up nodes are judged only if no case shows a job of several.
 pub fn of_members(suite: &Suite, cases: &[Trial], made_up: &[Trial]) -> Verdict {
     let has_family = cases.iter().any(|trial| Family::of(suite, trial).is_some());
     let trials = if has_family { cases } else { made_up };
-    let (mut compared, mut indices, mut example) = (0, BTreeSet::new(), None);
+    let (mut faults, mut compared) = (Faults::default(), 0);
+    let (mut indices, mut example) = (BTreeSet::new(), None);
     for job in jobs(cases).values() {
-        if let Err(verdict) = agree(job).and_then(|()| differ(job)) {
-            return verdict;
-        }
+        agree(job, &mut faults);
+        differ(job, &mut faults);
+        reach_the_coordinator(job, &mut faults);
         compared += 1;
     }
     for trial in trials {
         let Some(family) = Family::of(suite, trial) else { continue };
         let mut others = family.by_hostname();
-        if let Err(verdict) = agree(&with(trial, &others)) {
-            return verdict;
-        }
+        agree(&with(trial, &others), &mut faults);
         if others.iter().all(|other| index(other) == index(trial)) {
             others.clear();
             if let Some(word) = family.identity(&trial.inputs) {
@@ -34,48 +34,34 @@ pub fn of_members(suite: &Suite, cases: &[Trial], made_up: &[Trial]) -> Verdict 
                     let fault = format!(
                         "{input} says who it is, but no number there makes it member {member}"
                     );
-                    return broken(&trial.sample, fault);
+                    faults.add("left out", trial, fault);
                 }
                 others = family.by_word(&word);
             }
         }
         let members = with(trial, &others);
-        if let Err(verdict) = agree(&members).and_then(|()| differ(&members)) {
-            return verdict;
-        }
+        agree(&members, &mut faults);
+        differ(&members, &mut faults);
         compared += usize::from(!others.is_empty());
         indices.extend(members.into_iter().filter_map(index));
         // The options may be what tells the members apart.
         example =
             example.or(Some(trial).filter(|trial| trial.sample.choices.job.node_rank.is_none()));
     }
-    match (example, Vec::from_iter(indices).as_slice()) {
-        (Some(trial), [only]) => broken(
-            &trial.sample,
-            format!("no change makes it any member but {only}. If one should, add it as a case"),
-        ),
-        _ => Verdict::after(
-            compared,
-            "job",
-            "no input gave two members of a job; add cases that share a `job`",
-        ),
+    if let (Some(trial), [only]) = (example, Vec::from_iter(indices).as_slice()) {
+        let fault =
+            format!("no change makes it any member but {only}. If one should, add it as a case");
+        faults.add("one member", trial, fault);
     }
+    faults.verdict(
+        compared,
+        "job",
+        "no input gave two members of a job; record several nodes together",
+    )
 }
 
 fn with<'a>(first: &'a Trial, others: &'a [Trial]) -> Vec<&'a Trial> {
     [first].into_iter().chain(others).collect()
-}
-
-/// The trials that name a job, by that name, if they are several.
-fn jobs<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> BTreeMap<&'a str, Vec<&'a Trial>> {
-    let mut jobs = BTreeMap::<_, Vec<_>>::new();
-    for trial in trials {
-        if let Some(job) = &trial.sample.job {
-            jobs.entry(job.as_str()).or_default().push(trial);
-        }
-    }
-    jobs.retain(|_, members| members.len() > 1);
-    jobs
 }
 
 fn index(trial: &Trial) -> Option<u32> {
@@ -85,90 +71,126 @@ fn index(trial: &Trial) -> Option<u32> {
     }
 }
 
-fn clash(first: &Trial, second: &Trial, fault: String) -> Verdict {
-    let [first, second] = [first, second].map(|trial| &trial.sample.label);
-    Verdict::Failed(vec![format!("given {first}"), format!("and {second}"), fault])
-}
-
-fn agree(members: &[&Trial]) -> Result<(), Verdict> {
+fn agree(members: &[&Trial], faults: &mut Faults) {
     let mut group = Vec::new();
-    for trial in members {
-        let answer = trial.answer().ok_or_else(|| broken(&trial.sample, "it finds no job"))?;
-        group.extend(answer.topology.role().is_none().then_some((trial, &answer.topology)));
+    for &trial in members {
+        match trial.answer() {
+            Some(answer) => {
+                group.extend(answer.topology.role().is_none().then_some((trial, answer)))
+            }
+            None => faults.add("no job", trial, "it finds no job"),
+        }
     }
-    let Some(((first, ours), rest)) = group.split_first() else { return Ok(()) };
-    rest.iter().try_for_each(|(other, theirs)| {
-        disagreement(ours, theirs).map_or(Ok(()), |fault| Err(clash(first, other, fault)))
-    })
+    let Some((first, rest)) = group.split_first() else { return };
+    for other in rest {
+        for (what, [ours, theirs]) in disagreements([*first, *other]) {
+            let kind = what.trim_end_matches(|letter: char| letter.is_ascii_digit());
+            faults.add_pair(
+                kind,
+                [first.0, other.0],
+                format!("they disagree on {what}: {ours} and {theirs}"),
+            );
+        }
+    }
 }
 
 /// Each index is below the member count, so N different ones are exactly 0 to N-1.
-fn differ(members: &[&Trial]) -> Result<(), Verdict> {
-    let mut seats = HashMap::new();
-    for (index, trial) in members.iter().filter_map(|trial| Some((index(trial)?, trial))) {
-        if let Some(earlier) = seats.insert(index, trial) {
-            return Err(clash(earlier, trial, format!("both are member {index}")));
+fn differ(members: &[&Trial], faults: &mut Faults) {
+    let mut taken = HashMap::new();
+    for (index, trial) in members.iter().filter_map(|&trial| Some((index(trial)?, trial))) {
+        if let Some(earlier) = taken.insert(index, trial) {
+            faults.add_pair("one index", [earlier, trial], format!("both are member {index}"));
         }
     }
-    Ok(())
 }
 
-fn disagreement(ours: &Topology, theirs: &Topology) -> Option<String> {
-    let facts = |topology: &Topology| {
+/// Among real nodes, the coordinator is on node 0's host, where the others can come.
+fn reach_the_coordinator(members: &[&Trial], faults: &mut Faults) {
+    let hostnames = BTreeSet::from_iter(members.iter().map(|trial| &trial.sample.node.hostname));
+    let Some(first) = members.iter().find(|trial| index(trial) == Some(0)) else { return };
+    for trial in members.iter().filter(|_| hostnames.len() > 1) {
+        let Some(host) =
+            trial.answer().and_then(|it| Some(&it.topology.coordinator.as_ref()?.host))
+        else {
+            continue;
+        };
+        let elsewhere =
+            members.iter().find(|other| other.is_own_host(host) && !first.is_own_host(host));
+        if is_loopback(host) {
+            faults.add(
+                "loopback",
+                trial,
+                format!("its coordinator is {host}, which no other host can reach"),
+            );
+        } else if let Some(other) = elsewhere {
+            let fault =
+                format!("the first is member 0, but the coordinator, {host}, is the second");
+            faults.add_pair("not member 0", [first, other], fault);
+        }
+    }
+}
+
+/// What they disagree on, and what each says.
+fn disagreements(pair: [(&Trial, &Answer); 2]) -> Vec<(String, [String; 2])> {
+    let facts = |Answer { topology, options, .. }: &Answer| {
         [
             ("the number of members", Some(topology.member_count.to_string())),
             ("the number of nodes", topology.node_count.map(|count| count.to_string())),
-            ("the coordinator", topology.coordinator.as_ref().map(Endpoint::to_string)),
             ("the job's id", topology.job_id.clone()),
+            (
+                "the range of sizes",
+                options.iter().rfind(|it| it.0 == "nnodes").map(|it| it.1.clone()),
+            ),
         ]
     };
-    let fact = facts(ours).into_iter().zip(facts(theirs)).find(|(a, b)| a != b);
-    let (what, values) = match (fact, conflicting_node(ours, theirs)) {
-        (Some(((what, a), (_, b))), _) => {
-            (what.into(), [a, b].map(|it| it.unwrap_or("none".into())))
-        }
-        (None, Some(nodes)) => (
-            format!("node {}", nodes[0].rank),
-            nodes.map(|node| format!("{} with {} of the members", node.address, node.member_count)),
-        ),
-        (None, None) => return None,
+    let shown = |fact: Option<String>| fact.unwrap_or("none".into());
+    let [ours, theirs] = pair.map(|(_, answer)| &answer.topology);
+    let differing = facts(pair[0].1).into_iter().zip(facts(pair[1].1)).filter(|(a, b)| a != b);
+    let mut found: Vec<_> =
+        differing.map(|((what, a), (_, b))| (what.to_owned(), [a, b].map(shown))).collect();
+
+    let coordinators = [ours, theirs].map(|it| it.coordinator.as_ref());
+    let is_one_coordinator = match coordinators {
+        [Some(a), Some(b)] => is_same(pair[0].0, a, b) || is_same(pair[1].0, b, a),
+        [a, b] => a == b,
     };
-    Some(format!("they disagree on {what}: {} and {}", values[0], values[1]))
+    if !is_one_coordinator {
+        found.push((
+            "the coordinator".into(),
+            coordinators.map(|it| shown(it.map(Endpoint::to_string))),
+        ));
+    }
+    let is_spelling = |[a, b]: &[&Node; 2]| {
+        a.rank == 0
+            && a.member_count == b.member_count
+            && (is_same(pair[0].0, &a.address, &b.address)
+                || is_same(pair[1].0, &b.address, &a.address))
+    };
+    found.extend(conflicting_nodes(ours, theirs).find(|nodes| !is_spelling(nodes)).map(|nodes| {
+        let describe =
+            |node: &Node| format!("{} with {} of the members", node.address, node.member_count);
+        (format!("node {}", nodes[0].rank), nodes.map(describe))
+    }));
+    found
+}
+
+/// Member 0 may know itself by its name where the others are told its address. Unless its snapshot
+/// has its addresses, any address may be that one.
+fn is_same(trial: &Trial, own: &Endpoint, other: &Endpoint) -> bool {
+    let may_be_own = trial.is_own_host(&other.host)
+        || trial.sample.node.addresses.is_empty() && other.host.parse::<IpAddr>().is_ok();
+    own == other
+        || own.port == other.port
+            && index(trial) == Some(0)
+            && trial.is_own_host(&own.host)
+            && may_be_own
 }
 
 /// Members may know different nodes, but not differently.
-pub fn conflicting_node<'a>(ours: &'a Topology, theirs: &'a Topology) -> Option<[&'a Node; 2]> {
-    let mut pairs = ours.nodes.iter().filter_map(|node| Some([node, theirs.node(node.rank)?]));
-    pairs.find(|[a, b]| a.address != b.address || a.member_count != b.member_count)
-}
-
-/// For a framework: one count of ranks, and a rank variable that tells all the workers apart.
-pub fn of_workers(suite: &Suite, trials: &[&Trial]) -> Verdict {
-    let patterns = &suite.subject.manifest.sets.rank_variables;
-    let mut compared = 0;
-    for members in jobs(trials.iter().copied()).values() {
-        let plans = members.iter().map(|trial| match &trial.response {
-            Response::Framework(Ok(plan)) => Some(plan),
-            _ => None,
-        });
-        let Some(plans) = plans.collect::<Option<Vec<_>>>() else { continue };
-        let size = |at: usize| &plans[at]["topology"]["world_size"];
-        if let Some(at) = (1..plans.len()).find(|at| size(*at) != size(0)) {
-            let fault = format!("they count {} and {} ranks", size(0), size(at));
-            return clash(members[0], members[at], fault);
-        }
-        let workers: Vec<_> = plans.iter().flat_map(|plan| Worker::all_of(plan)).collect();
-        let tells_apart = |name: &String| {
-            let values: BTreeSet<_> = workers.iter().map(|worker| worker.env.get(name)).collect();
-            wildcard::matches_any(patterns, name) && values.len() == workers.len()
-        };
-        let mut names = workers.iter().take(1).flat_map(|worker| worker.env.keys());
-        if !patterns.is_empty() && !names.any(tells_apart) {
-            let fault =
-                format!("none of {} differs among all the job's workers", patterns.join(", "));
-            return broken(&members[0].sample, fault);
-        }
-        compared += 1;
-    }
-    Verdict::after(compared, "job", "it accepted no job of several members")
+pub fn conflicting_nodes<'a>(
+    ours: &'a Topology,
+    theirs: &'a Topology,
+) -> impl Iterator<Item = [&'a Node; 2]> {
+    let pairs = ours.nodes.iter().filter_map(|node| Some([node, theirs.node(node.rank)?]));
+    pairs.filter(|[a, b]| a.address != b.address || a.member_count != b.member_count)
 }

@@ -1,15 +1,22 @@
 //! What every plugin owes, whatever its cases say.
 
 mod agreement;
+mod faults;
+mod placement;
 mod robustness;
 mod siblings;
+mod workers;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
+
+use serde_json::Value;
 
 use super::inputs::Input;
 use super::sample::Outcome;
 use super::{Check, Sample, Suite, Verdict, made_up};
 use crate::contract::{Answer, Detection};
+use crate::planning::own_host;
 use crate::plugin::{Kind, Misconduct};
 use crate::refusal::Refusal;
 use crate::sandbox::Trap;
@@ -55,6 +62,18 @@ impl Trial {
         }
     }
 
+    fn plan(&self) -> Option<&Value> {
+        match &self.response {
+            Response::Framework(Ok(plan)) => Some(plan),
+            _ => None,
+        }
+    }
+
+    fn is_own_host(&self, host: &str) -> bool {
+        let node = &self.sample.node;
+        own_host::is_own(host, &node.hostname, || node.addresses.clone())
+    }
+
     /// The job's members or ranks, or 0 if there is no job.
     fn size(&self) -> u64 {
         match &self.response {
@@ -89,27 +108,106 @@ pub fn check(suite: &Suite, cases: Vec<Sample>) -> Result<Vec<Check>, Refusal> {
     let empty = search.try_all(vec![made_up::empty_node()?]);
     search.try_all(search.for_subject(made_up::scrambled_nodes(manifest)?));
     search.damage(&sound);
+    let [within_manifest, no_traps] = search.verdicts();
 
     let mut laws = vec![
-        ("the same input gives the same answer", same_answer(suite, &sound)),
-        ("it stays within its manifest", search.within_manifest()),
-        ("damaged input gives a refusal, not a trap", search.no_traps()),
+        ("same-answer", "the same input gives the same answer", same_answer(suite, &sound)),
+        ("manifest", "it stays within its manifest", within_manifest),
+        ("no-traps", "damaged input gives a refusal, not a trap", no_traps),
     ];
-    match suite.kind() {
-        Kind::Platform => laws.extend([
-            ("empty surroundings give \"not here\"", absent_when_empty(suite, empty.first())),
+    // A guess at a node is a poorer witness than a case, and is heard only if there is none.
+    let has_group = cases.iter().any(|trial| trial.size() > 1);
+    let real = Vec::from_iter(if has_group { &cases } else { &likely });
+    laws.extend(match suite.kind() {
+        Kind::Platform => vec![
             (
+                "absent",
+                "empty surroundings give \"not here\"",
+                absent_when_empty(suite, empty.first()),
+            ),
+            (
+                "agreement",
                 "all nodes agree, and their ranks are 0 to N-1",
                 agreement::of_members(suite, &cases, &likely),
             ),
-            ("each framework accepts it, or gives a reason", frameworks_accept(suite, &sound)),
-        ]),
-        Kind::Framework => laws.extend([
-            ("all nodes agree, and no two workers are alike", agreement::of_workers(suite, &sound)),
-            ("it accepts each topology, or gives a reason", accepts_topologies(&sound)),
-        ]),
+            ("own-host", "a node's listed host is its own", placement::hosts_are_own(suite, &real)),
+            (
+                "keeps-place",
+                "damaged input never moves a node in silence",
+                placement::survive_damage(suite, &real),
+            ),
+            (
+                "plannable",
+                "each framework accepts it, or gives a reason",
+                frameworks_accept(suite, &sound),
+            ),
+        ],
+        Kind::Framework => vec![
+            (
+                "agreement",
+                "all nodes agree, and no two workers are alike",
+                workers::agree(suite, &sound),
+            ),
+            (
+                "ranks",
+                "each worker is told its own rank and the job's size",
+                workers::know_their_ranks(suite, &sound),
+            ),
+            (
+                "addresses",
+                "all workers are told the same, true addresses",
+                workers::find_each_other(&sound),
+            ),
+            (
+                "command",
+                "the command's arguments reach the workers whole",
+                workers::get_the_command(&sound),
+            ),
+            (
+                "rounds",
+                "a later round changes no rank and no service",
+                workers::keep_through_rounds(suite, &sound),
+            ),
+            (
+                "plannable",
+                "it accepts each topology, or gives a reason",
+                accepts_topologies(&sound),
+            ),
+        ],
+    });
+    waive(suite, laws)
+}
+
+/// Takes each law's key, name and verdict.
+fn waive(suite: &Suite, laws: Vec<(&str, &str, Verdict)>) -> Result<Vec<Check>, Refusal> {
+    let (waivers, keys) = (&suite.subject.manifest.conformance.waive, laws.iter().map(|law| law.0));
+    if let Some(unknown) = waivers.keys().find(|waived| !keys.clone().any(|key| key == *waived)) {
+        return Err(Refusal::unknown("conformance.waive", "law", unknown, keys));
     }
-    Ok(laws.into_iter().map(|(name, verdict)| Check { name: name.into(), verdict }).collect())
+    let check = |(key, name, verdict): (&str, &str, _)| Check {
+        name: name.into(),
+        verdict: match (verdict, waivers.get(key)) {
+            (Verdict::Failed(_), Some(reason)) => Verdict::Skipped(format!("waived: {reason}")),
+            (Verdict::Failed(mut lines), None) => {
+                lines.push(format!("(the law `{key}`)"));
+                Verdict::Failed(lines)
+            }
+            (verdict, _) => verdict,
+        },
+    };
+    Ok(laws.into_iter().map(check).collect())
+}
+
+/// The trials that name a job, by that name, if they are several.
+fn jobs<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> BTreeMap<&'a str, Vec<&'a Trial>> {
+    let mut jobs = BTreeMap::<_, Vec<_>>::new();
+    for trial in trials {
+        if let Some(job) = &trial.sample.job {
+            jobs.entry(job.as_str()).or_default().push(trial);
+        }
+    }
+    jobs.retain(|_, members| members.len() > 1);
+    jobs
 }
 
 fn broken(sample: &Sample, fault: impl ToString) -> Verdict {

@@ -1,12 +1,13 @@
-//! Looks for an input on which the plugin oversteps or comes to grief.
+//! Looks for an input on which the plugin oversteps or traps.
 
 use std::collections::HashMap;
 
-use super::{Trial, broken, has_reason};
+use super::faults::Faults;
+use super::{Trial, has_reason};
 use crate::conformance::inputs::{self, Input};
 use crate::conformance::{Sample, Suite, Verdict};
 use crate::plugin::{Kind, Misconduct};
-use crate::{text, wildcard};
+use crate::wildcard;
 
 /// Cases of one platform are much alike, so each input is damaged in only this many of them.
 const SAMPLES_AN_INPUT: usize = 2;
@@ -14,14 +15,20 @@ const SAMPLES_AN_INPUT: usize = 2;
 pub struct Search<'a> {
     suite: &'a Suite,
     tried: usize,
-    overstep: Option<Verdict>,
-    grief: Option<Verdict>,
+    oversteps: Faults,
+    traps: Faults,
     has_overrun: bool,
 }
 
 impl<'a> Search<'a> {
     pub fn new(suite: &'a Suite) -> Self {
-        Self { suite, tried: 0, overstep: None, grief: None, has_overrun: false }
+        Self {
+            suite,
+            tried: 0,
+            oversteps: Faults::default(),
+            traps: Faults::default(),
+            has_overrun: false,
+        }
     }
 
     pub fn try_all(&mut self, samples: Vec<Sample>) -> Vec<Trial> {
@@ -45,15 +52,12 @@ impl<'a> Search<'a> {
         let trial = self.suite.try_out(sample);
         self.tried += 1;
         self.has_overrun = trial.has_overrun();
-        let (slot, fault) = match (&trial.misconduct, trial.refusal()) {
-            (Some(Misconduct::Denied(denial)), _) => (&mut self.overstep, denial.to_string()),
-            (Some(misconduct), _) => (&mut self.grief, misconduct.to_string()),
-            (None, Some(refusal)) if !has_reason(refusal) => {
-                (&mut self.grief, "it refuses without a location or a cause".into())
+        let judges: [fn(&Trial) -> _; 2] = [overstep, trap];
+        for (faults, judge) in [&mut self.oversteps, &mut self.traps].into_iter().zip(judges) {
+            if let Some(fault) = judge(&trial) {
+                faults.judge(&kind_of(&fault), self.suite, &trial, judge);
             }
-            (None, _) => return Some(trial),
-        };
-        slot.get_or_insert_with(|| broken(&trial.sample, fault));
+        }
         Some(trial)
     }
 
@@ -71,6 +75,7 @@ impl<'a> Search<'a> {
                     Input::Variable(name) => wildcard::matches_any(&declared.variables, name),
                     Input::File(_) => !declared.paths.is_empty(),
                     Input::Metadata(_) => !declared.metadata.is_empty(),
+                    Input::Addresses => declared.addresses,
                 };
                 let count = counts.entry(input).or_default();
                 *count += 1;
@@ -85,15 +90,8 @@ impl<'a> Search<'a> {
     }
 
     fn damage_input(&mut self, sample: &Sample, input: &Input) {
-        for version in inputs::damaged(input.text(&sample.node)) {
-            let mut sample = sample.variant(&match &version {
-                Some(version) => {
-                    format!("with {input} changed to {:?}", text::shorten(version, 200))
-                }
-                None => format!("without {input}"),
-            });
-            input.replace(&mut sample.node, version);
-            self.try_one(sample);
+        for version in inputs::damaged(&input.text(&sample.node)) {
+            self.try_one(sample.with_input(input, version));
         }
     }
 
@@ -110,15 +108,32 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub fn within_manifest(&mut self) -> Verdict {
-        self.overstep
-            .take()
-            .unwrap_or_else(|| Verdict::after(self.tried, "input", "it was never called"))
+    /// Whether it stayed within its manifest, and whether it came through without a trap.
+    pub fn verdicts(self) -> [Verdict; 2] {
+        [self.oversteps, self.traps]
+            .map(|it| it.verdict(self.tried, "input", "it was never called"))
     }
+}
 
-    pub fn no_traps(&mut self) -> Verdict {
-        self.grief
-            .take()
-            .unwrap_or_else(|| Verdict::after(self.tried, "input", "it was never called"))
+fn overstep(trial: &Trial) -> Option<String> {
+    match &trial.misconduct {
+        Some(Misconduct::Denied(denial)) => Some(denial.to_string()),
+        _ => None,
     }
+}
+
+fn trap(trial: &Trial) -> Option<String> {
+    match (&trial.misconduct, trial.refusal()) {
+        (Some(Misconduct::Denied(_)), _) => None,
+        (Some(misconduct), _) => Some(misconduct.to_string()),
+        (None, refusal) => {
+            (!has_reason(refusal?)).then(|| "it refuses without a location or a cause".into())
+        }
+    }
+}
+
+/// Faults that differ only in the values that they quote are of one kind.
+fn kind_of(fault: &str) -> String {
+    let unquoted = fault.split(['`', '"']).step_by(2).flat_map(str::chars);
+    unquoted.filter(char::is_ascii_alphabetic).take(120).collect()
 }

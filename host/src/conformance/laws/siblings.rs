@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::Trial;
 use crate::conformance::inputs::{self, Input};
+use crate::conformance::made_up::LEADER_WORDS;
 use crate::conformance::{Sample, Suite};
 use crate::contract::{Place, Topology};
 
@@ -18,8 +19,8 @@ const MOST_WORDS: usize = 200;
 pub struct Family<'a> {
     suite: &'a Suite,
     sample: &'a Sample,
-    topology: &'a Topology,
-    index: u32,
+    pub topology: &'a Topology,
+    pub index: u32,
 }
 
 /// A word that may say who a member is.
@@ -49,10 +50,27 @@ impl<'a> Family<'a> {
         self.answers(samples)
     }
 
-    /// The word that says who a member is, if there is one.
+    /// Whether another host's name is all that it takes to be another member.
+    pub fn is_known_by_hostname(&self) -> bool {
+        let is_moved = |other: &Trial| {
+            other.answer().is_some_and(|it| it.topology.position().index != self.index)
+        };
+        match self.declared_identity() {
+            Some(identity) => identity == "hostname",
+            None => self.by_hostname().iter().any(is_moved),
+        }
+    }
+
+    /// The word that says who a member is, if there is one. Changing the number of the job's leader
+    /// may change a member's rank too, so an input that is named for a leader is never taken for it.
     pub fn identity<'i>(&self, inputs: &'i [Input]) -> Option<Word<'i>> {
-        let words = inputs.iter().flat_map(|input| {
-            inputs::words(input.text(&self.sample.node)).map(move |range| Word { input, range })
+        let may_say = |input: &&Input| match (self.declared_identity(), input.to_string()) {
+            (Some(identity), name) => name == identity,
+            (None, name) => !name.split('_').any(|word| LEADER_WORDS.contains(&word)),
+        };
+        let words = inputs.iter().filter(may_say).flat_map(|input| {
+            let ranges = Vec::from_iter(inputs::words(&input.text(&self.sample.node)));
+            ranges.into_iter().map(move |range| Word { input, range })
         });
         let neighbours = || self.others().filter(|other| other.abs_diff(self.index) == 1);
         let rewritten = |word: &Word| -> Vec<_> {
@@ -62,6 +80,10 @@ impl<'a> Family<'a> {
         words.find(|word| {
             self.answers(rewritten(word)).iter().any(|trial| self.is_other_member(trial))
         })
+    }
+
+    fn declared_identity(&self) -> Option<&str> {
+        self.suite.subject.manifest.conformance.identity.as_deref()
     }
 
     /// The answers with that word changed.
@@ -88,15 +110,33 @@ impl<'a> Family<'a> {
             let other = &answer.topology;
             other.position().index != self.index
                 && other.member_count == self.topology.member_count
-                && super::agreement::conflicting_node(self.topology, other).is_none()
+                && super::agreement::conflicting_nodes(self.topology, other).next().is_none()
         })
     }
 
     /// A guess that the plugin refuses proves nothing, so only answers are kept.
     fn answers(&self, samples: impl IntoIterator<Item = Sample>) -> Vec<Trial> {
-        let trials = samples.into_iter().map(|sample| self.suite.try_out(sample));
+        let trials = samples.into_iter().map(|sample| self.ask(sample));
         let sound = trials.take_while(|trial| !trial.has_overrun());
         sound.filter(|trial| trial.answer().is_some()).collect()
+    }
+
+    /// A guess that turns out to be member 0 belongs on the coordinator's host.
+    fn ask(&self, sample: Sample) -> Trial {
+        let trial = self.suite.try_out(sample);
+        let is_first =
+            self.index != 0 && trial.answer().is_some_and(|it| it.topology.position().index == 0);
+        let has_not_moved = trial.sample.node.hostname == self.sample.node.hostname;
+        let is_unlisted = self.topology.nodes.len() <= 1 && !self.topology.shares_nodes();
+        match self
+            .topology
+            .coordinator
+            .as_ref()
+            .filter(|_| is_first && has_not_moved && is_unlisted)
+        {
+            Some(coordinator) => self.suite.try_out(trial.sample.on_host(&coordinator.host)),
+            None => trial,
+        }
     }
 
     fn others(&self) -> impl Iterator<Item = u32> {
@@ -123,31 +163,29 @@ impl<'a> Family<'a> {
         let Some(hostname) = self.counterpart(&self.sample.node.hostname, other) else {
             return self.sample.clone();
         };
-        let mut sample = self.sample.variant(&format!("on the host {hostname}"));
-        sample.node.hostname = hostname.into();
-        sample
+        self.sample.on_host(hostname)
     }
 
     fn rewritten(&self, word: &Word, other: u32) -> Option<Sample> {
         let old = word.text(self.sample);
         let new = match old.parse::<u32>() {
             Ok(number) => number.checked_add(other)?.checked_sub(self.index)?.to_string(),
-            Err(_) => self.counterpart(old, other)?.into(),
+            Err(_) => self.counterpart(&old, other)?.into(),
         };
         Some(word.replace(&self.moved_to(other), &new))
     }
 }
 
 impl Word<'_> {
-    fn text<'s>(&self, sample: &'s Sample) -> &'s str {
-        &self.input.text(&sample.node)[self.range.clone()]
+    fn text(&self, sample: &Sample) -> String {
+        self.input.text(&sample.node)[self.range.clone()].into()
     }
 
     fn replace(&self, sample: &Sample, new: &str) -> Sample {
         let Self { input, range } = self;
         let mut changed =
             sample.variant(&format!("with {new} for {} in {input}", self.text(sample)));
-        let text = inputs::splice(input.text(&sample.node), range.clone(), new);
+        let text = inputs::splice(&input.text(&sample.node), range.clone(), new);
         input.replace(&mut changed.node, Some(text));
         changed
     }

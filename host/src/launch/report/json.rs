@@ -124,6 +124,9 @@ enum Fate {
 #[derive(Serialize, JsonSchema)]
 struct FailureJson {
     host: String,
+    /// Its name, if what failed is a service. The ranks are then those of its node's first worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service: Option<String>,
     #[serde(flatten)]
     worker: WorkerJson,
     out_of_memory: bool,
@@ -304,6 +307,7 @@ impl From<&FailedWorker> for FailureJson {
         };
         Self {
             host: failure.host.to_string(),
+            service: failure.service.as_ref().map(ToString::to_string),
             worker: (&worker).into(),
             out_of_memory: failure.is_out_of_memory,
             message: failure.message.as_ref().map(ToString::to_string),

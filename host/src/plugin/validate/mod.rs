@@ -4,16 +4,17 @@ mod topology;
 
 use std::collections::HashMap;
 
-use super::{Denial, Permit};
+use super::{Denial, Form, Permit};
 use crate::contract::{
     Answer, Command, Detection, Effects, EnvAction, EnvChange, File, Launch, Pairs, Preferences,
-    Step, Worker,
+    Service, Step, Worker,
 };
 use crate::{limits, log, text};
 
 /// Each change keeps the values that it replaced, so many to one name would take quadratic time.
 const CHANGES_TO_ONE_NAME: usize = 16;
 const MESSAGES: usize = 4 * limits::WORKERS_PER_NODE as usize;
+const SERVICES: usize = 16;
 const PATH_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +47,10 @@ impl Check for Detection {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
         match self {
             Self::Absent(absence) => check_messages(absence.warnings.len()),
-            Self::Prepare(effects) => effects.check(permit),
+            Self::Prepare(effects) => {
+                require(effects.services.is_empty(), || "it has a service, but no job".into())?;
+                effects.check(permit)
+            }
             Self::Found(answer) => answer.check(permit),
         }
     }
@@ -75,7 +79,7 @@ impl Check for Answer {
 
 impl Check for Preferences {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
-        require(self.workers > 0, || "it wants no workers".into())?;
+        require(self.workers > 0 || permit.extends_another(), || "it wants no workers".into())?;
         require(self.devices_per_worker != Some(0), || "it wants 0 devices a worker".into())?;
         require(self.spare_ports <= 2 * limits::WORKERS_PER_NODE, || {
             format!("it wants {} spare ports", self.spare_ports)
@@ -117,6 +121,7 @@ impl Check for Effects {
         check_messages(self.notes.len() + self.warnings.len())?;
         check_changes(&self.env, permit)?;
         self.steps.check(permit)?;
+        check_services(&self.services, permit)?;
         self.files.check(permit)
     }
 }
@@ -148,6 +153,22 @@ impl Check for File {
     fn check(&self, permit: &Permit) -> Result<(), Fault> {
         check_writable(&self.path, permit)
     }
+}
+
+fn check_services(services: &[Service], permit: &Permit) -> Result<(), Fault> {
+    require(services.len() <= SERVICES, || format!("it has more than {SERVICES} services"))?;
+    for (index, Service { name, argv, working_directory, env }) in services.iter().enumerate() {
+        permit.check_services()?;
+        require(Form::Name.fits(name), || {
+            format!("a service is called {}, but takes {}", shown(name), Form::Name.describe())
+        })?;
+        let is_new = services[..index].iter().all(|earlier| earlier.name != *name);
+        require(is_new, || format!("two services are called {name}"))?;
+        check_argv(argv)?;
+        check_changes(env, permit)?;
+        working_directory.as_deref().map_or(Ok(()), check_absolute)?;
+    }
+    Ok(())
 }
 
 fn check_changes(changes: &[EnvChange], permit: &Permit) -> Result<(), Fault> {

@@ -100,7 +100,6 @@ record!(wit => host: Command { kind, target, arguments });
 record!(wit => host: EnvChange { name, action, reason });
 record!(wit => host: Step { description, argv, working_directory, failure });
 record!(wit => host: File { path, content, when, keep_existing, max_chars });
-record!(wit => host: Effects { env, steps, files, notes, warnings });
 record!(wit => host: Absence { reason, warnings });
 record!(wit => host: Answer { topology, effects, options, command, arguments, working_directory });
 record!(wit => host: Preferences {
@@ -109,6 +108,36 @@ record!(wit => host: Preferences {
 record!(wit => host: Worker { env, argv, error_file, stack_signal });
 record!(wit => host: Launch { workers, effects, world_size });
 cases!(wit => host: Moment { Start, Success, Failure });
+
+impl Convert<host::Effects> for wit::Effects {
+    fn convert(self) -> host::Effects {
+        let (mut steps, mut services) = (Vec::new(), Vec::new());
+        for step in self.steps {
+            let Some((_, name)) = step.extra.iter().rfind(|(key, _)| key == "service") else {
+                steps.push(step.convert());
+                continue;
+            };
+            let env = step.extra.iter().filter_map(|(key, value)| {
+                Some(host::EnvChange::set(key.strip_prefix("env.")?, value, "the service needs it"))
+            });
+            services.push(host::Service {
+                name: name.clone(),
+                env: env.collect(),
+                argv: step.argv,
+                working_directory: step.working_directory,
+            });
+        }
+        let Self { env, files, notes, warnings, .. } = self;
+        host::Effects {
+            env: env.convert(),
+            steps,
+            services,
+            files: files.convert(),
+            notes,
+            warnings,
+        }
+    }
+}
 
 impl Convert<host::EnvAction> for wit::EnvAction {
     fn convert(self) -> host::EnvAction {

@@ -49,6 +49,11 @@ impl<V: View> wit::surroundings::Host for Session<V> {
         Ok(self.view.node().hostname())
     }
 
+    fn addresses(&mut self) -> Result<Vec<String>> {
+        self.budget.ask(Question::Search, "")?;
+        Ok(self.view.addresses()?.iter().map(ToString::to_string).collect())
+    }
+
     fn cpu_count(&mut self) -> Result<u32> {
         self.budget.ask(Question::Fact, "")?;
         Ok(self.view.node().cpu_count())

@@ -2,16 +2,23 @@
 
 use std::net::IpAddr;
 
+use import_hook::Hook;
 use muster_sdk::{
-    Command, CommandKind, DeviceKind, Effects, EnvChange, File, Framework, Launch, Layout, Moment,
-    Preferences, Refusal, Request, Slot, Surroundings, Topology, Worker,
+    DeviceKind, Effects, EnvChange, Framework, Launch, Layout, Preferences, Refusal, Request, Slot,
+    Surroundings, Topology, Worker,
 };
 
 struct Jax;
 
 muster_sdk::framework!(Jax);
 
-const HOOK: &str = include_str!("sitecustomize.py");
+const HOOK: Hook = Hook {
+    module: "jax.distributed",
+    adapter: include_str!("adapter.py"),
+    // A fork server has no JAX_PROCESS_ID, which only its forks get.
+    variable: "JAX_NUM_PROCESSES",
+    alternative: "pass JAX_NUM_PROCESSES and JAX_PROCESS_ID to jax.distributed.initialize() yourself",
+};
 
 impl Framework for Jax {
     fn prefer(
@@ -41,7 +48,6 @@ impl Framework for Jax {
                 "Start 1, which drives them all.",
             ));
         }
-        let hook_directory = format!("{}/jax", layout.scratch_directory);
         let mut env = vec![
             EnvChange::set(
                 "JAX_COORDINATOR_ADDRESS",
@@ -49,12 +55,6 @@ impl Framework for Jax {
                 "where process 0 listens",
             ),
             EnvChange::set("JAX_NUM_PROCESSES", layout.world_size, "the workers of the whole job"),
-            EnvChange::prepend(
-                "PYTHONPATH",
-                &hook_directory,
-                ':',
-                "a hook that passes the count and id to JAX",
-            ),
         ];
         if layout.coordinator_host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
             let reason = "a job on loopback need not listen on every interface";
@@ -65,16 +65,8 @@ impl Framework for Jax {
             ));
         }
         env.extend(bypass_proxy(node, &layout.coordinator_host));
-        let effects = Effects {
-            env,
-            files: vec![File::new(
-                Moment::Start,
-                format!("{hook_directory}/sitecustomize.py"),
-                HOOK,
-            )],
-            warnings: request.command.iter().filter_map(skipped_hook_warning).collect(),
-            ..Effects::default()
-        };
+        let mut effects = Effects { env, ..Effects::default() };
+        HOOK.install(request, layout, &mut effects);
         Ok(Launch::new(layout, effects, |slot| worker(slot, kind)))
     }
 }
@@ -109,40 +101,4 @@ fn bypass_proxy(node: &dyn Surroundings, host: &str) -> Vec<EnvChange> {
         changes.push(EnvChange::default(list, upper, "most clients let no_proxy hide NO_PROXY"));
     }
     changes
-}
-
-/// Python's `-I`, `-E` and `-S` each keep the hook from loading.
-fn skipped_hook_warning(command: &Command) -> Option<String> {
-    let program = command.target.rsplit('/').next()?;
-    if command.kind != CommandKind::Program || !program.starts_with("python") {
-        return None;
-    }
-    let mut flags = command.arguments.iter().take_while(|word| word.starts_with('-'));
-    let flag = flags.find(|flag| {
-        let mut switches = flag[1..].chars().take_while(|letter| !"-cmWX".contains(*letter));
-        switches.any(|letter| "IES".contains(letter))
-    })?;
-    Some(format!(
-        "`{program} {flag}` skips the hook that tells JAX its rank. Drop the flag, or pass \
-         JAX_NUM_PROCESSES and JAX_PROCESS_ID to jax.distributed.initialize() yourself."
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn warns(words: &[&str]) -> bool {
-        let arguments = words[1..].iter().map(|word| word.to_string()).collect();
-        skipped_hook_warning(&Command::new(CommandKind::Program, words[0], arguments)).is_some()
-    }
-
-    #[test]
-    fn only_the_interpreters_own_flags_skip_the_hook() {
-        assert!(warns(&["/usr/bin/python3", "-uI", "train.py"]));
-        assert!(warns(&["python", "-u", "-S", "train.py"]));
-        assert!(!warns(&["python", "train.py", "-I"]));
-        assert!(!warns(&["python", "-Werror::ImportWarning", "train.py"]));
-        assert!(!warns(&["./train.sh", "-E"]));
-    }
 }

@@ -24,7 +24,15 @@ const OTHER_COUNTS: [&str; 9] = [
 ];
 
 /// Above 0, each of these shows that another node or process comes before this one.
-const PLACES: [&str; 5] = ["NODE_RANK", "*_NODE_RANK", "GROUP_RANK", "PMI_RANK", "PMIX_RANK"];
+const PLACES: [&str; 7] = [
+    "NODE_RANK",
+    "*_NODE_RANK",
+    "GROUP_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "JAX_PROCESS_ID",
+    "LWS_WORKER_INDEX",
+];
 
 /// These schedulers' own plugins say whether a job's nodes go unused.
 const KNOWN_PREFIXES: [&str; 3] = ["SLURM_", "PBS_", "LSB_"];
@@ -55,9 +63,10 @@ impl Signs {
             is_remote && address.as_ref().is_some_and(|at| !hosts::is_own(node, &at.value));
         let counts_one_node =
             counts.iter().any(|count| NODE_COUNTS.contains(&&*count.name) && count.value == "1");
-        let are_possible = match &size {
+        let are_possible = match size.as_ref().filter(|size| size.number::<u32>().is_ok()) {
             _ if counts_one_node && !is_elsewhere => false,
             Some(size) => exceeds(size, 1),
+            // A size that is no number says as little as none.
             None => is_numbered && is_remote && !counts_one_node,
         };
         let others = [list, size, rank, address].into_iter().flatten();

@@ -85,8 +85,9 @@ pub fn pass_on(node: &dyn Surroundings, request: &Request, answer: &mut Answer) 
     if membership::has_store(request) {
         names.extend(["rdzv-endpoint", "local-addr"]);
     }
-    if variable(node, "nnodes").is_some_and(|nodes| membership::is_range(&nodes)) {
-        names.push("nnodes");
+    let range = variable(node, "nnodes").and_then(|nodes| membership::node_range(&nodes).ok());
+    if let Some(range) = range.filter(|range| range.start() < range.end()) {
+        answer.suggest_node_range(range);
     }
     for name in names {
         if let Some(given) = variable(node, name) {

@@ -3,7 +3,7 @@
 //! Only the main node can be found by the others, so it is rank 0 whatever its index. Batch tells
 //! its address to every node but itself.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use muster_sdk::{
     Detection, Endpoint, EnvChange, Node, Platform, Refusal, Request, Surroundings, Topology,
@@ -87,7 +87,14 @@ fn names_other_host(node: &dyn Surroundings, address: &Variable) -> bool {
 fn own_address(node: &dyn Surroundings) -> String {
     let name = node.hostname();
     let address = address_in_name(&name).or_else(|| address_in_hosts_file(node));
+    let address = address.map(IpAddr::V4).or_else(|| only_address(node));
     address.map_or(name, |address| address.to_string())
+}
+
+/// Of several addresses, nothing says which the others are told.
+fn only_address(node: &dyn Surroundings) -> Option<IpAddr> {
+    let mut addresses = node.addresses().into_iter().filter(IpAddr::is_ipv4);
+    addresses.next().filter(|_| addresses.next().is_none())
 }
 
 /// A VPC calls the host at 10.0.3.17 `ip-10-0-3-17`, with or without a domain.

@@ -23,6 +23,7 @@ impl Volcano {
         }
         tasks.sort_by(|(a, _), (b, _)| (a != "master", a).cmp(&(b != "master", b)));
         let Some((_, last)) = tasks.last() else { return Ok(None) };
+        check_complete(node, &tasks)?;
 
         let mut hosts = Vec::new();
         for (task, list) in &tasks {
@@ -48,6 +49,21 @@ impl Volcano {
             )),
         }
     }
+}
+
+/// A task whose list is missing would leave a smaller job, or a lone pod.
+fn check_complete(node: &dyn Surroundings, tasks: &[(String, Variable)]) -> Result<(), Refusal> {
+    let is_listed = |name: &str| {
+        tasks.iter().any(|(task, _)| name.eq_ignore_ascii_case(&format!("VC_{task}_NUM")))
+    };
+    let counts = node
+        .variables("VC_*_NUM")
+        .into_iter()
+        .filter_map(|(name, value)| Variable::new(name, &value));
+    let mut unlisted = counts.filter(|count| count.value != "0" && !is_listed(&count.name));
+    unlisted
+        .next()
+        .map_or(Ok(()), |count| Err(count.damaged("counts pods whose hosts are not listed")))
 }
 
 fn from_variables(node: &dyn Surroundings) -> Vec<(String, Variable)> {
