@@ -61,6 +61,21 @@ conda_environment() {
     echo "$prefix"
 }
 
+# Prints the directory of the programs in tests/requirements/NAME.txt, or nothing without npm.
+npm_environment() {
+    local requirements=$root/tests/requirements/$1.txt digest prefix packages
+    digest=$(sha256sum <"$requirements") || return
+    prefix=$cache/$1-${digest:0:12}
+    if [[ ! -e $prefix/complete ]]; then
+        command -v npm >/dev/null || return 0
+        echo "Installing tests/requirements/$1.txt into $prefix" >&2
+        mapfile -t packages < <(grep -Ev '^(#|$)' "$requirements")
+        npm install --silent --no-audit --no-fund --prefix "$prefix" "${packages[@]}" >&2 || return
+        touch "$prefix/complete"
+    fi
+    echo "$prefix/node_modules/.bin"
+}
+
 # Prints the path of cargo-semver-checks. A debug build is ready minutes sooner, and is fast enough.
 semver_checks() {
     local version=0.51.0

@@ -91,7 +91,7 @@ def test_the_tutorial_makes_a_platform_that_launches_workers(muster, shell, lang
         assert any("compiling platform acme" in step.stderr for step in steps)
 
     results = ElementTree.parse(muster.directory / "results.xml").find("testsuite").attrib
-    assert [results[key] for key in ("tests", "failures", "skipped")] == ["10", "0", "0"]
+    assert [results[key] for key in ("tests", "failures", "skipped")] == ["14", "0", "0"]
 
     run = ["run", "--plugin", "acme/plugin.wasm", WORKERS / "torch_sum.py"]
     hosts = f"127.0.0.1:{second_port},127.0.0.1"
@@ -105,8 +105,71 @@ def test_a_new_framework_follows_its_readme_and_launches_workers(muster, shell, 
     shell(f"muster plugin new trainer --kind framework --language {language}")
     readme = (muster.directory / "trainer" / "README.md").read_text()
     checked = shell("cd trainer\n" + readme.split("```sh\n")[1].partition("```")[0])
-    assert "7 passed, 0 failed, 0 skipped" in checked.stdout
+    assert "11 passed, 0 failed, 0 skipped" in checked.stdout
+
+    if language == "python":
+        shell("cd trainer && python3 -m unittest tests/test_plugin.py")
 
     options = ["--plugin", "trainer/plugin.wasm", "--framework", "trainer", "-n", 2]
     finished = muster("run", *options, "sh", "-c", "echo $RANK/$WORLD_SIZE").exited(0)
     assert sorted(finished.stdout.splitlines()) == ["[0] 0/2", "[1] 1/2"]
+
+
+SLIPS = """
+        slip = sdk.variable("SLIP")
+        if slip == "print":
+            print("hello from the plugin")
+        elif slip == "import":
+            import csv
+        elif slip == "open":
+            open("/etc/hosts")
+        elif slip == "none":
+            return None
+        elif slip == "text":
+            return sdk.found(sdk.topology_of_count("test", None, "1", 0))
+        sdk.read_file(sdk.variable("SLIPS_FILE") or "/slips")
+"""
+
+
+@pytest.mark.parametrize("language", ["python"])
+def test_a_python_authors_slip_is_told_with_its_line(muster, shell):
+    shell("muster plugin new slips --language python")
+    project, signature = muster.directory / "slips", "request: Request) -> Detection:"
+    shell("cd slips && python3 -m unittest tests/test_plugin.py")
+    source = (project / "plugin.py").read_text().replace(signature, signature + SLIPS)
+    (project / "plugin.py").write_text(source)
+    reads = '"SLIPS_RANK", "SLIP", "SLIPS_FILE"]\npaths = ["${SLIPS_FILE}", "/slips"]'
+    manifest = (project / "plugin.toml").read_text().replace('"SLIPS_RANK"]', reads)
+    (project / "plugin.toml").write_text(manifest)
+    shell("muster plugin build slips")
+
+    # The README's lines, for a plugin that reads a file.
+    (project / "hosts").write_text("read")
+    record = (project / "README.md").read_text().split("```sh\n")[2].partition("```")[0]
+    shell(f"cd slips; export SLIPS_HOSTS=a SLIPS_RANK=0 SLIPS_FILE=$PWD/hosts\n{record}")
+    assert '"read"' in next(project.glob("cases/nodes-*.json")).read_text()
+
+    def plan(slip):
+        env = {"SLIP": slip, "SLIPS_HOSTS": "a", "SLIPS_RANK": "0"}
+        return muster("plan", "-v", "--plugin", "slips/plugin.wasm", env=env).stderr
+
+    def line(text):
+        return f"plugin.py:{source[: source.index(text)].count(chr(10)) + 1}"
+
+    assert "slips: hello from the plugin" in plan("print")
+    assert f"{line('import csv')}: csv is not in the plugin" in plan("import")
+    assert f"{line('open(')}: a plugin has no files" in plan("open")
+    assert f"detect at {line('@sdk.export')}: its answer is None" in plan("none")
+    assert "topology.member_count is '1', but must be a whole number" in plan("text")
+
+
+@pytest.mark.parametrize("language", ["python"])
+def test_the_javascript_example_is_built_as_the_manual_says(muster, shell):
+    tools = os.environ.get("MUSTER_TEST_NPM")
+    if not tools:
+        pytest.skip("needs tests/requirements/npm.txt, which scripts/test installs")
+    for folder in ("examples/javascript-plugin", "wit"):
+        shutil.copytree(REPOSITORY / folder, muster.directory / folder)
+    section = (REPOSITORY / "docs/plugins.md").read_text().partition("## Other languages")[2]
+    script = section.split("```sh\n")[1].partition("```")[0]
+    assert "8 passed, 0 failed, 0 skipped" in shell(f"PATH={tools}:$PATH\n{script}").stdout
