@@ -43,7 +43,9 @@ def test_a_worker_that_is_slow_to_die_is_blamed_and_not_the_peer_that_noticed(ne
     first, second = network.job(script, size=2)
     second.says("a worker elsewhere in the job failed")
     network.touch("halted")
-    first.ends(3, "rank 1 on birch", "cause: KeyError: label", "also failed: rank 0 (status 1)")
+    first.ends(
+        3, "rank 1 on birch", "cause: KeyError: label", "also failed: rank 0 on ash (status 1)"
+    )
     second.ends(3, "cause: KeyError: label")
 
 

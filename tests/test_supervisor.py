@@ -89,8 +89,10 @@ def test_a_hang_shows_where_each_rank_is(muster, command):
     stderr = muster("run", *flags, *command).exited(124).stderr
     assert "[2] Current thread" in stderr
     summary = stderr.partition("the job hung")[2].splitlines()
-    assert summary[1] == "  ranks 0-1, innermost call first:"
-    assert summary[2].endswith("line 2 in all_reduce")
+    host = os.uname().nodename
+    assert summary[1] == f"  rank 2 on {host}, innermost call first:"
+    others = summary.index(f"  ranks 0-1 on {host}, innermost call first:")
+    assert summary[others + 1].endswith("line 2 in all_reduce")
     workers = json.loads((muster.directory / "report.json").read_text())["attempts"][0]["workers"]
     assert workers[2]["stack"][0].endswith("line 3 in load_batch")
 

@@ -98,7 +98,8 @@ fn other_workers(attempt: &Attempt) -> Vec<String> {
             .collect(),
         None => attempt.workers.iter().map(|worker| (worker.rank, worker.end)).collect(),
     };
-    ends.retain(|&(rank, _)| attempt.result.failed_worker().is_none_or(|first| first.rank != rank));
+    let first = attempt.result.failed_worker().filter(|first| first.service.is_none());
+    ends.retain(|&(rank, _)| first.is_none_or(|first| first.rank != rank));
     let failed = by_exit("also failed", ends.iter().filter(|(_, end)| end.failed()), overview);
     let stopped = by_exit("stopped by muster", ends.iter().filter(|(_, end)| end.stopped), None);
     failed.into_iter().chain(stopped).collect()

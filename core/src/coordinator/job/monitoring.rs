@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Job, Stage};
@@ -228,12 +229,21 @@ impl Job {
     }
 
     fn views(&self, mut observe: impl FnMut(AgentId) -> Option<Observation>) -> Vec<NodeView> {
-        let view = |(index, (id, ranks))| NodeView {
-            host: self.pool.host_by_id(id),
-            index: Some(index),
-            state: if self.pool.get(id).is_some() { NodeState::Active } else { NodeState::Lost },
-            ranks,
-            observation: observe(id),
+        let view = |(index, (id, ranks)): (u32, (AgentId, Range<u32>))| {
+            let observation = observe(id);
+            // A job of one meets itself before it knows how many workers it has.
+            let observed = observation.as_ref().map_or(0, |it| it.workers.len() as u32);
+            NodeView {
+                host: self.pool.host_by_id(id),
+                index: Some(index),
+                state: if self.pool.get(id).is_some() {
+                    NodeState::Active
+                } else {
+                    NodeState::Lost
+                },
+                ranks: ranks.start..ranks.end.max(ranks.start.saturating_add(observed)),
+                observation,
+            }
         };
         (0..).zip(self.members()).map(view).collect()
     }
