@@ -3,6 +3,7 @@
 //! Planning resolves no names, and many platforms list names that the kernel does not know. So a
 //! listed host counts as wrong only if the node is plainly another of the listed ones.
 
+use std::cell::LazyCell;
 use std::net::IpAddr;
 
 use super::is_loopback;
@@ -10,7 +11,7 @@ use crate::contract::{Place, Topology};
 use crate::surroundings::Surroundings;
 
 /// Whether `host` is one of the node's addresses, or its name with or without a domain.
-pub fn is_own(host: &str, hostname: &str, addresses: impl FnOnce() -> Vec<IpAddr>) -> bool {
+pub fn is_own<'a>(host: &str, hostname: &str, addresses: impl FnOnce() -> &'a [IpAddr]) -> bool {
     if host.eq_ignore_ascii_case(hostname) {
         return true;
     }
@@ -27,8 +28,8 @@ pub fn is_own(host: &str, hostname: &str, addresses: impl FnOnce() -> Vec<IpAddr
 pub fn mismatch(topology: &Topology, node: &dyn Surroundings) -> Option<String> {
     let Place::Member(position) = &topology.place else { return None };
     let listed = topology.node(position.node_rank?).filter(|_| topology.nodes.len() > 1)?;
-    let (hostname, addresses) = (node.hostname(), std::cell::LazyCell::new(|| node.addresses()));
-    let is_own = |host: &str| is_own(host, &hostname, || addresses.clone());
+    let (hostname, addresses) = (node.hostname(), LazyCell::new(|| node.addresses()));
+    let is_own = |host: &str| is_own(host, &hostname, || addresses.as_slice());
     if is_loopback(&listed.address.host) || is_own(&listed.address.host) {
         return None;
     }
@@ -45,7 +46,8 @@ mod tests {
 
     #[test]
     fn a_name_is_own_with_or_without_its_domain_and_an_address_only_whole() {
-        let addresses = || vec!["10.0.0.1".parse().unwrap()];
+        let own = ["10.0.0.1".parse().unwrap()];
+        let addresses = || &own[..];
         for (host, hostname) in [("A.b", "a"), ("a", "a.b"), ("a.b", "a.B"), ("10.0.0.1", "a")] {
             assert!(is_own(host, hostname, addresses), "{host} on {hostname}");
         }

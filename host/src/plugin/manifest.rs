@@ -127,11 +127,12 @@ impl Manifest {
             return Err(format!("it is larger than {} KiB", MOST_BYTES >> 10));
         }
         // A later version's new keys must not hide the real cause.
-        let table: toml::Table = toml_text::parse(text)?;
-        if let Some(needed) = table.get("needs-contract").and_then(toml::Value::as_str) {
-            check_contract(needed).map_err(|flaw| flaw.cause)?;
-        }
-        let manifest = Self::parse(text)?;
+        let manifest = Self::parse(text).or_else(|cause| {
+            let table: toml::Table = toml_text::parse(text)?;
+            check_needed_contract(table.get("needs-contract").and_then(toml::Value::as_str))?;
+            Err(cause)
+        })?;
+        check_needed_contract(manifest.needs_contract.as_deref())?;
         manifest.check_additions()?;
         let Self { name, version, detection, settings, reads, sets, doctor, .. } = &manifest;
         let keys: Vec<_> = settings.keys().cloned().collect();
@@ -204,6 +205,10 @@ impl Manifest {
             .into_iter()
             .flatten()
     }
+}
+
+fn check_needed_contract(needed: Option<&str>) -> Result<(), String> {
+    needed.map_or(Ok(()), check_contract).map_err(|flaw| flaw.cause)
 }
 
 impl Summary {

@@ -148,6 +148,7 @@ impl Repository {
     }
 }
 
+/// Stricter than planning's check, which takes any name that begins `localhost.`: this one turns TLS off.
 fn is_loopback(registry: &str) -> bool {
     let host = registry.rsplit_once(':').map_or(registry, |(host, _)| host);
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())

@@ -71,7 +71,7 @@ impl Trial {
 
     fn is_own_host(&self, host: &str) -> bool {
         let node = &self.sample.node;
-        own_host::is_own(host, &node.hostname, || node.addresses.clone())
+        own_host::is_own(host, &node.hostname, || &node.addresses)
     }
 
     /// The job's members or ranks, or 0 if there is no job.
