@@ -72,6 +72,8 @@ pub enum Event {
     Findings(Findings),
     /// A worker has exited. `worker` is its number on this node.
     WorkerExited { worker: usize, exit: Exit },
+    /// The chief has finished, so the workers that still run here are stopped.
+    ChiefFinished,
     /// Other nodes' workers are taking their time to finish.
     OthersNotDone,
     /// The round's result has come. It says whether another follows.

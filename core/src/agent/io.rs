@@ -52,6 +52,8 @@ pub enum Input {
         /// Whether the terminal sent it to muster.
         is_typed: bool,
     },
+    /// The chief has finished, which a node outside the rendezvous hears in another way.
+    ChiefFinished,
     /// Ctrl-Z.
     Suspended,
     /// `fg` or `bg`.

@@ -21,8 +21,8 @@ pub use lifecycle::DUPLICATE_WINDOW;
 use crate::event::Event;
 use crate::protocol::{AgentMessage, Assignment, Envelope};
 use crate::types::{
-    Attempt, Blame, Cause, Ending, FailedWorker, Hang, HangRules, Milestone, Policy, Restart,
-    Round, RoundResult, Scheduler, Signal, WorkerOutcome,
+    Attempt, Blame, Cause, ChiefRole, Ending, FailedWorker, Hang, HangRules, Milestone, Policy,
+    Restart, Round, RoundResult, Scheduler, Signal, WorkerOutcome,
 };
 use lifecycle::Lifecycle;
 use watchdog::{Pause, Watchdog};
@@ -53,6 +53,7 @@ pub struct Agent {
     policy: Policy,
     scheduler: Scheduler,
     has_peers: bool,
+    chief_role: Option<ChiefRole>,
     state: State,
     /// When the operator is told that this node waits for the others.
     notice_at: Option<Duration>,
@@ -91,6 +92,7 @@ impl Agent {
             policy,
             scheduler: Scheduler::default(),
             has_peers,
+            chief_role: None,
             state: State::SettingUp,
             notice_at: None,
             assignment: None,
@@ -120,6 +122,16 @@ impl Agent {
     /// Adds to what counts as a hang.
     pub fn set_hang_rules(&mut self, rules: HangRules) {
         self.watchdog.rules = rules;
+    }
+
+    /// Makes the job end when its first node has finished.
+    pub fn set_chief_role(&mut self, role: Option<ChiefRole>) {
+        self.chief_role = role;
+    }
+
+    /// Whether an attempt here outlasts its workers, until the chief has finished.
+    pub fn awaits_chief(&self) -> bool {
+        self.has_peers && self.chief_role == Some(ChiefRole::Follower)
     }
 
     /// This node's latest place in the job.
@@ -188,6 +200,7 @@ impl Agent {
                 self.watchdog.set_pause(now, Pause::OutputBlocked, holds)
             }
             Input::Signal { signal, is_typed } => self.on_signal(now, signal, is_typed),
+            Input::ChiefFinished => self.workers.iter_mut().for_each(|it| it.follow_chief(now)),
             Input::Suspended => self.set_suspended(now, true),
             Input::Resumed => self.set_suspended(now, false),
             Input::Leave(cause) => {
@@ -258,6 +271,9 @@ impl Agent {
     fn start_workers(&mut self, now: Duration, count: usize) {
         let has_peers = self.has_peers && self.state == State::Working;
         let mut workers = Lifecycle::new(now, count, &self.policy, self.scheduler, has_peers);
+        if has_peers && self.awaits_chief() {
+            workers.await_chief();
+        }
         // Ctrl-Z may have come while the round was being planned.
         workers.set_suspended(now, self.is_suspended);
         self.workers = Some(workers);
@@ -313,6 +329,9 @@ impl Agent {
         if is_news && milestone == Milestone::Training {
             self.first_step = Some(now);
             self.emit(Event::Training);
+        }
+        if milestone == Milestone::ChiefFinished {
+            self.workers.iter_mut().for_each(|workers| workers.follow_chief(now));
         }
         is_news
     }
@@ -427,6 +446,9 @@ impl Agent {
         self.attempt = Some(attempt);
         if let Some(cause @ Cause::Failed(_)) = cause {
             self.send(AgentMessage::Failure { cause, age: now - onset.unwrap_or(now) });
+        }
+        if ending == Ending::Succeeded && self.chief_role == Some(ChiefRole::Chief) {
+            self.announce(now, Milestone::ChiefFinished);
         }
         self.send(AgentMessage::Done { status, has_succeeded: ending == Ending::Succeeded });
         self.wait_for_others(now, State::AwaitingResult);

@@ -47,4 +47,6 @@ pub enum Milestone {
     FirstLine,
     /// The first sign of training.
     Training,
+    /// The workers of the [chief](super::ChiefRole) have succeeded.
+    ChiefFinished,
 }

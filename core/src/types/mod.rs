@@ -32,7 +32,7 @@ pub use observation::{
     Activity, Call, CallState, JobPhase, MetricSummary, NodeView, Observation, Overview, Partners,
     StackGroup, TimeSpent, WorkerState,
 };
-pub use policy::{Deadline, Policy, Scheduler};
+pub use policy::{ChiefRole, Deadline, Policy, Scheduler};
 pub use ranks::Ranks;
 pub use result::{
     Blame, Cause, Ending, FailedWorker, Restart, RestartBlocker, RoundResult, Shortage,

@@ -34,6 +34,15 @@ impl Default for Policy {
     }
 }
 
+/// A node's part in a job that is finished when its first node is, since the others only serve it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChiefRole {
+    /// The first node.
+    Chief,
+    /// Another node. Its services last until the chief has finished, and its workers are then stopped.
+    Follower,
+}
+
 /// What the platform does to the job by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scheduler {

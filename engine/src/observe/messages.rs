@@ -109,6 +109,9 @@ pub(crate) fn log(event: &Event) {
         Event::WorkerExited { worker, exit } => {
             debug!(event = "worker_exited", "this node's worker {worker} {exit}")
         }
+        Event::ChiefFinished => {
+            info!(target: JOB_TARGET, event = "chief_finished", "the job's chief has finished; stopping the workers here");
+        }
         Event::OthersNotDone => {
             info!(target: JOB_TARGET, event = "others_not_done", "this node's workers have ended; waiting for the others");
         }

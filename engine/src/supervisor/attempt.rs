@@ -58,6 +58,7 @@ impl Supervisor {
             host: options.host.clone(),
             is_step,
             may_restart: self.node.is_elastic || round.0 < options.policy.max_restarts,
+            awaits_chief: !is_step && self.node.agent.awaits_chief(),
             reads_output: options.logs.is_some()
                 || !options.metrics.is_empty()
                 || options.progress.is_some()

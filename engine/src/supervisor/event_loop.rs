@@ -1,7 +1,7 @@
 //! The one loop between the agent and the system. It decides nothing.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use muster_core::agent::Input;
@@ -105,6 +105,8 @@ impl Supervisor {
         sources.add(Source::Control, control.as_ref().map(ControlSocket::fd));
         sources.add(Source::Link, link.as_ref().and_then(Link::fd));
         sources.add(Source::Gpus, gpus.as_ref().and_then(GpuWatch::fd));
+        let chief_notice = self.chief_notice.as_ref().filter(|_| workers.is_some());
+        sources.add(Source::Chief, chief_notice.map(AsFd::as_fd));
         sources.add(Source::Status, self.monitoring.fd());
         sources.add(Source::Standbys, standbys.iter().flat_map(Standbys::fds));
         workers.iter_mut().for_each(|workers| workers.watch(&self.router));
@@ -135,6 +137,9 @@ impl Supervisor {
         }
         if is_due(Source::Status, self.monitoring.deadline()) {
             self.serve_status(now);
+        }
+        if self.chief_notice.take_if(|_| ready.contains(&Source::Chief)).is_some() {
+            self.tell(Input::ChiefFinished);
         }
         if ready.contains(&Source::Signals) {
             self.read_signals();
@@ -175,6 +180,7 @@ enum Source {
     Signals,
     Control,
     Link,
+    Chief,
     Workers,
     Probes,
     Standbys,

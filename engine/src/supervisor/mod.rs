@@ -29,6 +29,7 @@ mod serving;
 mod wait;
 
 use std::collections::BTreeMap;
+use std::io::PipeReader;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -37,7 +38,7 @@ use std::{io, mem};
 use muster_core::agent::Input;
 use muster_core::protocol::{Assignment, RendezvousConfig};
 use muster_core::types::{
-    Cause, Ending, HangRules, Line, Paragraph, Policy, Round, RoundResult, Scheduler,
+    Cause, ChiefRole, Ending, HangRules, Line, Paragraph, Policy, Round, RoundResult, Scheduler,
 };
 use regex::bytes::Regex;
 
@@ -80,6 +81,8 @@ pub struct Options {
     pub metrics: Vec<Metric>,
     /// Whether the job has workers that another muster supervises.
     pub has_other_nodes: bool,
+    /// This node's part, if the job is finished when its first node is.
+    pub chief_role: Option<ChiefRole>,
     /// What counts as a hang, besides the policy's timeout.
     pub hang_rules: HangRules,
     /// The lines that show progress. Without it, any output does.
@@ -109,6 +112,8 @@ pub struct Supervisor {
     /// This node's part in the job, which is a job of one until [`Self::join`].
     node: Node,
     monitoring: Monitoring,
+    /// A pipe that is closed when the chief has finished.
+    chief_notice: Option<PipeReader>,
     /// When to warn if no probe has seen a collective.
     collectives_due: Option<Instant>,
     /// How long a reader may stall at the end. `None` is for ever.
@@ -138,6 +143,7 @@ impl Supervisor {
             redact: str::to_owned,
             node: Node::alone(Policy::default(), ""),
             monitoring: Monitoring::default(),
+            chief_notice: None,
             collectives_due: None,
             stall_limit: Some(STALL_AFTER_FAILURE),
             is_told_to_exit: false,
@@ -152,6 +158,12 @@ impl Supervisor {
     /// Takes account of what the platform does to the job, from the next call on.
     pub fn set_scheduler(&mut self, scheduler: Scheduler) {
         self.scheduler = scheduler;
+    }
+
+    /// Takes the closing of this pipe for word that the chief has finished. A node that has not
+    /// joined the others has no link to hear it on.
+    pub fn set_chief_notice(&mut self, pipe: PipeReader) {
+        self.chief_notice = Some(pipe);
     }
 
     /// Has `redact` take the secrets out of the lines that are quoted from a worker, and out of all
@@ -222,6 +234,7 @@ impl Supervisor {
         self.router.collect(&options.metrics);
         self.router.progress.clone_from(&options.progress);
         self.node.agent.set_hang_rules(options.hang_rules);
+        self.node.agent.set_chief_role(options.chief_role);
         self.keep_standbys(options);
         (self.node.host, self.node.facts) = (options.host.clone(), options.facts.clone());
         self.node.gpus = (!options.gpus.is_empty()).then(|| GpuWatch::new(options.gpus.clone()));

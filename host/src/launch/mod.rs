@@ -1,6 +1,7 @@
 //! Carries a plan out: the rendezvous, the platform's set-up, the framework's, the workers, and the
 //! files at the end.
 
+mod chief;
 mod files;
 mod forking;
 mod logs;

@@ -7,7 +7,9 @@ use muster_engine::supervisor::Supervisor;
 use super::ports::Ports;
 use super::report::Report;
 use super::rounds::{self, Rounds};
-use super::{Stop, files, forking, logs, monitoring, node_paths, scheduler, serve_while, workers};
+use super::{
+    Stop, chief, files, forking, logs, monitoring, node_paths, scheduler, serve_while, workers,
+};
 use crate::contract::{Answer, Effects, File, Moment, Place};
 use crate::options::Choices;
 use crate::planning::{Assignment, Environment, Finding, Job, Planner, RunContext};
@@ -100,6 +102,7 @@ impl<'a> Run<'a> {
             self.preload(template, &job.choices)?;
         }
         let options = workers::job_supervision(&plan, is_spare, logs);
+        chief::watch(&first_job, self.supervisor);
         let mut outcome = self.supervisor.run(&options, |round, assigned| {
             (rounds.plan(round, assigned, self.report, self.progress))
                 .map_err(|refusal| Paragraph::new(&log::mask(&refusal.to_string())))
@@ -112,6 +115,9 @@ impl<'a> Run<'a> {
         apply_stopped_status(&mut outcome, job.choices.supervision.stopped_status);
         let stop = outcome.cause().map(|_| Stop::of(&outcome));
         self.report.note_outcome(outcome);
+        if stop.is_none() {
+            chief::announce(&first_job);
+        }
         stop.map_or(Ok(()), Err)
     }
 

@@ -6,6 +6,7 @@ use muster_engine::supervisor;
 use muster_engine::workers::Worker;
 use muster_engine::workers::standby::StandbyOptions;
 
+use super::chief;
 use crate::options::{Choices, Standby};
 use crate::planning::{Plan, PlannedService, PlannedWorker, Variable};
 use crate::text;
@@ -26,6 +27,7 @@ pub fn job_supervision(plan: &Plan, is_spare: bool, logs: Option<Logs>) -> super
     supervisor::Options {
         logs,
         has_other_nodes: !job.stands_alone(),
+        chief_role: chief::role(job),
         hang_rules: options.hang_rules(),
         progress: options.progress.clone(),
         has_probes: !options.no_probe,

@@ -65,7 +65,7 @@ impl Assignment {
     }
 
     /// Where member 0 of several is.
-    pub(super) fn coordinator_address(topology: &Topology) -> (&str, u16) {
+    pub fn coordinator_address(topology: &Topology) -> (&str, u16) {
         let given = topology.coordinator.as_ref();
         let port = given.and_then(|given| given.port).unwrap_or(DEFAULT_PORT);
         (given.map_or(LOOPBACK, |given| &given.host), port)

@@ -143,7 +143,8 @@ impl Exits {
         let status = match ending {
             Ending::TimedOut | Ending::Hung => STATUS_TIMED_OUT,
             Ending::Aborted => STATUS_ABORTED,
-            Ending::Succeeded | Ending::Failed | Ending::Stopped(_) => {
+            Ending::Succeeded => 0,
+            Ending::Failed | Ending::Stopped(_) => {
                 let suspects = first_failed.into_iter().chain(self.exited.iter().copied());
                 let unkillable = if self.have_all_exited() { 0 } else { Signal::KILL.status() };
                 suspects.filter_map(status_of).find(|&status| status != 0).unwrap_or(unkillable)

@@ -1,5 +1,6 @@
 //! One attempt's processes on one node, from their start until the last of them is gone.
 
+mod chief;
 mod exits;
 mod signals;
 
@@ -11,6 +12,7 @@ pub use signals::DUPLICATE_WINDOW;
 use super::{Command, Remaining, WorkerEvent};
 use crate::event::Event;
 use crate::types::{Blame, Cause, Ending, Hang, Policy, Scheduler, Signal};
+use chief::Chief;
 use exits::Exits;
 use signals::HeldSignals;
 
@@ -59,6 +61,7 @@ pub(super) struct Lifecycle {
     scheduler: Scheduler,
     /// Whether other nodes have workers too.
     has_peers: bool,
+    chief: Chief,
     phase: Phase,
     /// When the phase began, moved on by any time spent suspended.
     since: Duration,
@@ -89,6 +92,7 @@ impl Lifecycle {
             policy: policy.clone(),
             scheduler,
             has_peers,
+            chief: Chief::Irrelevant,
             phase: Phase::Running,
             since: now,
             ran_until: now,
@@ -162,7 +166,7 @@ impl Lifecycle {
         };
         // After a signal, a trainer may be left whose wrapper has died of it.
         let may_have_trainer = signal.is_some() && self.exits.first_failed().is_some();
-        if self.phase != Phase::Running || self.exits.have_all_exited() && !may_have_trainer {
+        if self.phase != Phase::Running || self.is_work_over() && !may_have_trainer {
             return;
         }
         self.set_suspended(now, false);
@@ -228,7 +232,10 @@ impl Lifecycle {
     fn phase_deadline(&self) -> Option<Duration> {
         let length = match self.phase {
             _ if self.suspended_since.is_some() => return None,
-            Phase::Running => return self.signal_wait_deadline(),
+            Phase::Running if self.is_work_over() || self.has_failure() => {
+                return self.signal_wait_deadline();
+            }
+            Phase::Running => return self.chief.stop_at(),
             Phase::Settling => SETTLE_TIME,
             Phase::Holding(_) => self.hold_time(),
             Phase::Stopping { is_announced: false } => self.grace.min(SLOW_STOP_NOTICE),
@@ -246,6 +253,9 @@ impl Lifecycle {
         let have_all_exited = self.exits.have_all_exited();
         let remaining = if have_all_exited { self.remaining } else { Remaining::Stopping };
         match self.phase {
+            Phase::Running if !self.has_failure() && self.must_stop_for_chief(now) => {
+                self.stop_for_chief(now)
+            }
             Phase::Running if self.signal_wait_deadline().is_some_and(|until| now < until) => {}
             Phase::Running if self.has_failure() => {
                 self.ending = Some(Ending::Failed);
@@ -259,7 +269,7 @@ impl Lifecycle {
                 });
                 self.enter(Phase::Settling, now);
             }
-            Phase::Running if have_all_exited => self.enter(Phase::AwaitingOrphans, now),
+            Phase::Running if self.is_work_over() => self.enter(Phase::AwaitingOrphans, now),
             Phase::Settling if is_due || self.has_settled(now) => {
                 self.outputs.push_back(Output::Failing);
                 self.stop(now);

@@ -38,6 +38,17 @@ fn of_workers_that_die_together_the_one_that_was_killed_is_blamed() {
 }
 
 #[test]
+fn workers_that_outlast_their_chief_are_stopped_after_a_while_and_have_succeeded() {
+    let chief_finishes = [(100, Input::ChiefFinished)];
+    let history = scenario(&[STEADY, exits(200, 1)], &chief_finishes).play();
+    assert_eq!(history.stops(), [10_100]);
+    assert_eq!(history.finish(), (Ending::Succeeded, 0));
+
+    let failed_before = scenario(&[STEADY, exits(50, 3)], &chief_finishes).play();
+    assert_eq!(failed_before.finish(), (Ending::Failed, 3));
+}
+
+#[test]
 fn orphans_get_a_moment_then_sigterm_then_sigkill() {
     let history = scenario(&[Behaviour { daemon: Some(false), ..exits(100, 0) }], &[]).play();
     assert_eq!(history.times(|it| matches!(it, Command::StopOrphans | Command::Kill)), [300, 1300]);

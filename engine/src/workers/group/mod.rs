@@ -43,6 +43,8 @@ pub(crate) struct GroupSettings {
     /// A set-up step is always spawned, and all its output goes to stderr.
     pub(crate) is_step: bool,
     pub(crate) may_restart: bool,
+    /// Whether the services outlast workers that end by themselves.
+    pub(crate) awaits_chief: bool,
     /// Whether muster has to see the output, so that no worker can be given the terminal.
     pub(crate) reads_output: bool,
     pub(crate) logs: Option<Logs>,
@@ -357,12 +359,13 @@ impl WorkerGroup {
         self.stopping.iter_mut().for_each(Stopping::advance);
         self.stopping.retain(|stopping| !stopping.is_over());
         let is_any_running = self.running().next().is_some();
-        if !is_any_running && self.starter.is_none() && self.stopping.is_empty() {
+        let is_held = self.settings.awaits_chief && !self.is_ending;
+        if !is_any_running && !is_held && self.starter.is_none() && self.stopping.is_empty() {
             self.services.stop();
         }
         self.tell(WorkerEvent::Remaining(if !self.stopping.is_empty() {
             Remaining::Stopping
-        } else if is_any_running || tree::has_children_but(&self.spared()) {
+        } else if is_any_running || is_held || tree::has_children_but(&self.spared()) {
             Remaining::Orphans
         } else {
             Remaining::Nothing
