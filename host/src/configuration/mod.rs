@@ -7,6 +7,7 @@ mod setting;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -32,7 +33,7 @@ impl Configuration {
     /// The named file, then the user's and the system's if they are wanted and exist.
     fn gather(named: Option<&Path>, is_standing_wanted: bool) -> Result<Vec<Self>, Refusal> {
         let mut all = Vec::from_iter(named.map(|path| Self::read(path, false)).transpose()?);
-        for path in standing_files().filter(|_| is_standing_wanted) {
+        for path in if is_standing_wanted { standing_files()? } else { Vec::new() } {
             // A home that this user cannot enter, as in many containers, holds nothing for them.
             let Ok(facts) = path.metadata() else { continue };
             if facts.is_file() && facts.mode() & 0o002 != 0 {
@@ -80,16 +81,39 @@ fn malformed(origin: &str, cause: String) -> Refusal {
 }
 
 /// The user's file, then the system's, each followed by its drop-in files in the order of their names.
-fn standing_files() -> impl Iterator<Item = PathBuf> {
-    let files =
-        locations::user_configuration().into_iter().chain([locations::system_configuration()]);
-    files.flat_map(|file| {
-        let entries = fs::read_dir(locations::drop_ins(&file)).into_iter().flatten().flatten();
-        let is_drop_in = |path: &PathBuf| {
-            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-            name.ends_with(b".toml") && !name.starts_with(b".")
-        };
-        let drop_ins: BTreeSet<_> = entries.map(|entry| entry.path()).filter(is_drop_in).collect();
-        [file].into_iter().chain(drop_ins)
-    })
+fn standing_files() -> Result<Vec<PathBuf>, Refusal> {
+    let mut files = Vec::new();
+    for file in
+        locations::user_configuration().into_iter().chain([locations::system_configuration()])
+    {
+        let directory = locations::drop_ins(&file);
+        files.push(file);
+        // Without a plugin that is installed there, this node could train alone.
+        if directory.is_dir() {
+            files.extend(drop_ins(&directory).map_err(|error| {
+                Refusal::new(
+                    directory.display().to_string(),
+                    format!("it cannot be read: {error}"),
+                    "Run `chmod a+rx` on it, or pass --no-config.",
+                )
+            })?);
+        }
+    }
+    Ok(files)
+}
+
+fn drop_ins(directory: &Path) -> io::Result<BTreeSet<PathBuf>> {
+    let mut files = BTreeSet::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name().into_encoded_bytes();
+        if name.ends_with(b".toml") && !name.starts_with(b".") {
+            // A directory may let its names be read, and yet not be entered.
+            match entry.metadata() {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+                _ => files.insert(entry.path()),
+            };
+        }
+    }
+    Ok(files)
 }

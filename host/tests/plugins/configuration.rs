@@ -1,7 +1,9 @@
 //! The system's, the user's and a named configuration file.
 
 use std::fs::{self, Permissions};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -172,6 +174,28 @@ fn a_file_is_read_as_editors_save_it() {
     }
     rig.write(USER, "# Three.\r[options]\rnproc-per-node = 3\r");
     assert_eq!(workers(plan(&rig, &[])).len(), 3);
+}
+
+#[test]
+fn drop_in_files_that_cannot_be_read_are_not_passed_over() {
+    const NOBODY: u32 = 65534;
+    let rig = Rig::platform();
+    let set_mode = |path, mode| fs::set_permissions(rig.path(path), Permissions::from_mode(mode));
+    rig.write("config.d/site.toml", "[options]\nnproc-per-node = 3\n");
+    set_mode(".", 0o755).unwrap();
+    // By descriptor, since another user may not be able to enter the build directory.
+    let binary = fs::File::open(support::MUSTER).unwrap();
+    for mode in [0o111, 0o444] {
+        set_mode("config.d", mode).unwrap();
+        let mut plan = Command::new(format!("/proc/self/fd/{}", binary.as_raw_fd()));
+        plan.args(["plan", "train.py"]).env_clear().current_dir("/");
+        plan.env("MUSTER_SYSTEM_CONFIG", rig.path("config.toml"));
+        if rustix::process::geteuid().is_root() {
+            plan.uid(NOBODY).gid(NOBODY);
+        }
+        finish(&mut plan).exited(125).said(&["config.d: it cannot be read", "chmod a+rx"]);
+    }
+    set_mode("config.d", 0o755).unwrap();
 }
 
 #[test]
