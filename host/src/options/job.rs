@@ -4,33 +4,33 @@ use std::str::FromStr;
 
 use clap::value_parser;
 
-use super::{NodeRange, values};
+use super::{COMMON, NODES, NodeRange, values};
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "The job")]
+#[command(next_help_heading = "Starting workers")]
 pub struct JobOptions {
     /// Workers on this node: a number, `gpu`, `cpu` or `auto` [default: the framework's choice]
-    #[arg(short = 'n', long, alias = "nproc_per_node", value_name = "COUNT")]
+    #[arg(short = 'n', long, alias = "nproc_per_node", value_name = "COUNT", help_heading = COMMON)]
     pub nproc_per_node: Option<WorkerCount>,
 
     /// The number of nodes, or MIN:MAX for a job that shrinks and grows; 1 runs alone on any platform [default: the platform's]
-    #[arg(long, value_name = "COUNT", default_value_if("standalone", "true", "1"))]
+    #[arg(long, value_name = "COUNT", default_value_if("standalone", "true", "1"), help_heading = COMMON)]
     pub nnodes: Option<NodeRange>,
 
     /// This node's rank, from 0 [default: the platform's]
-    #[arg(long, alias = "node_rank", value_name = "RANK")]
+    #[arg(long, alias = "node_rank", value_name = "RANK", help_heading = NODES)]
     pub node_rank: Option<u32>,
 
     /// The host of node 0 [default: the platform's]
-    #[arg(long, alias = "master_addr", value_name = "HOST", value_parser = values::host)]
+    #[arg(long, alias = "master_addr", value_name = "HOST", value_parser = values::host, help_heading = NODES)]
     pub master_addr: Option<String>,
 
     /// The port on node 0 [default: the platform's, else a free one on a lone node, else 29500]
-    #[arg(long, alias = "master_port", value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, alias = "master_port", value_name = "PORT", value_parser = value_parser!(u16).range(1..), help_heading = NODES)]
     pub master_port: Option<u16>,
 
     /// Set a variable for the workers, over any plugin's value; repeatable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment, help_heading = COMMON)]
     pub env: Vec<(String, String)>,
 
     /// The interpreter for scripts and modules [default: the activated environment's, else that of muster's own, else python3]

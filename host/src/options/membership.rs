@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use super::values;
+use super::{COMMON, NODES, values};
 use crate::limits;
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Membership")]
+#[command(next_help_heading = "Elastic jobs")]
 pub struct MembershipOptions {
     /// Keep the last COUNT of the job's nodes as spares, which take the place of lost ones
-    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    #[arg(long, value_name = "COUNT", default_value_t = 0, help_heading = COMMON)]
     pub spare_nodes: u32,
 
     /// Train only on a multiple of this many nodes; the rest are spares
@@ -29,23 +29,23 @@ pub struct MembershipOptions {
     pub replace_timeout: Option<Duration>,
 
     /// Where the nodes meet: at node 0, or through a store, with which any node may be lost [default: static]
-    #[arg(long, alias = "rdzv_backend", value_name = "NAME")]
+    #[arg(long, alias = "rdzv_backend", value_name = "NAME", help_heading = NODES)]
     pub rdzv_backend: Option<Backend>,
 
     /// The address of node 0, or those of etcd with commas between them
-    #[arg(long, alias = "rdzv_endpoint", value_name = "HOST[:PORT]")]
+    #[arg(long, alias = "rdzv_endpoint", value_name = "HOST[:PORT]", help_heading = NODES)]
     pub rdzv_endpoint: Option<String>,
 
     /// The job's name, the same on every node
-    #[arg(long, alias = "rdzv_id", value_name = "ID")]
+    #[arg(long, alias = "rdzv_id", value_name = "ID", help_heading = NODES)]
     pub rdzv_id: Option<String>,
 
     /// torchrun's settings for the rendezvous: its timeouts, and the store's TLS files, prefix or namespace
-    #[arg(long, alias = "rdzv_conf", value_name = "KEY=VALUE,...")]
+    #[arg(long, alias = "rdzv_conf", value_name = "KEY=VALUE,...", help_heading = NODES)]
     pub rdzv_conf: Option<RendezvousSettings>,
 
     /// The address at which others reach this node under a store, or at which a lone node's workers meet
-    #[arg(long, alias = "local_addr", value_name = "HOST", value_parser = values::host, hide_short_help = true)]
+    #[arg(long, alias = "local_addr", value_name = "HOST", value_parser = values::host, help_heading = NODES)]
     pub local_addr: Option<String>,
 }
 

@@ -20,22 +20,32 @@ pub use supervision::Standby;
 
 use crate::text;
 
+/// The headings in the help that gather options from several files. The first is all that `-h` shows.
+const COMMON: &str = "Common options";
+const NODES: &str = "Several nodes";
+
 #[derive(Clone, Debug, clap::Args)]
+#[command(mut_args(shorten_help))]
 pub struct Options {
-    #[command(flatten)]
-    pub plugins: plugins::PluginOptions,
     #[command(flatten)]
     pub job: job::JobOptions,
     #[command(flatten)]
     pub membership: membership::MembershipOptions,
     #[command(flatten)]
-    pub devices: devices::DeviceOptions,
-    #[command(flatten)]
     pub supervision: supervision::SupervisionOptions,
     #[command(flatten)]
     pub output: output::OutputOptions,
     #[command(flatten)]
+    pub devices: devices::DeviceOptions,
+    #[command(flatten)]
+    pub plugins: plugins::PluginOptions,
+    #[command(flatten)]
     pub torchrun: torchrun::TorchrunOptions,
+}
+
+fn shorten_help(option: clap::Arg) -> clap::Arg {
+    let is_uncommon = option.get_help_heading().is_some_and(|heading| heading != COMMON);
+    if is_uncommon && !option.is_global_set() { option.hide_short_help(true) } else { option }
 }
 
 impl Options {

@@ -6,13 +6,13 @@ use std::str::FromStr;
 
 use muster_engine::output::Metric;
 
-use super::values;
+use super::{COMMON, values};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct OutputOptions {
     /// Keep each rank's and attempt's output in full, below this directory
-    #[arg(long, alias = "log_dir", value_name = "DIR", value_parser = values::path)]
+    #[arg(long, alias = "log_dir", value_name = "DIR", value_parser = values::path, help_heading = COMMON)]
     log_dir: Option<PathBuf>,
 
     /// Put the logs straight into --log-dir, so that the nodes of a job share one directory

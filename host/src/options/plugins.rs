@@ -1,6 +1,6 @@
 //! Which plugins plan the job.
 
-use super::values;
+use super::{COMMON, values};
 use crate::configuration::Loading;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -11,7 +11,7 @@ pub struct PluginOptions {
     pub platform: Option<String>,
 
     /// The framework that the workers use, unless the platform suggests another
-    #[arg(long, value_name = "NAME", default_value = "torch")]
+    #[arg(long, value_name = "NAME", default_value = "torch", help_heading = COMMON)]
     pub framework: String,
 
     /// Give a plugin a setting; repeatable

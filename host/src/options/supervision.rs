@@ -7,13 +7,13 @@ use clap::value_parser;
 use muster_core::types::{HangRules, Policy, Signal};
 use regex::bytes::Regex;
 
-use super::values;
+use super::{COMMON, NODES, values};
 
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Supervision")]
+#[command(next_help_heading = "Hangs, restarts and stopping")]
 pub struct SupervisionOptions {
     /// How often to start all workers again after a failure or a hang
-    #[arg(long, alias = "max_restarts", value_name = "COUNT", default_value_t = 0)]
+    #[arg(long, alias = "max_restarts", value_name = "COUNT", default_value_t = 0, help_heading = COMMON)]
     max_restarts: u32,
 
     /// Exit statuses that rule out a restart, besides 126 and 127
@@ -37,7 +37,7 @@ pub struct SupervisionOptions {
     start_timeout: Option<Duration>,
 
     /// When a rank has waited this long in one collective, name the awaited rank and fail [default: never]
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = COMMON)]
     stall_timeout: Option<Duration>,
 
     /// Load nothing into Python workers, and so do without stacks, awaited ranks and standbys
@@ -49,15 +49,15 @@ pub struct SupervisionOptions {
     pub standby: Standby,
 
     /// How long to wait for the other nodes to arrive; 0 is for ever
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::duration, help_heading = NODES)]
     pub(super) join_timeout: Duration,
 
     /// How long a node's muster may be unheard before the node counts as lost; 0 is for ever
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration, help_heading = NODES)]
     pub(super) heartbeat_timeout: Duration,
 
     /// Meet no other muster, and take all nodes to be like this one
-    #[arg(long)]
+    #[arg(long, help_heading = NODES)]
     pub no_roll_call: bool,
 
     /// How long stopped workers get before they are killed; if unset, a scheduler's deadline can extend it
@@ -65,7 +65,7 @@ pub struct SupervisionOptions {
     shutdown_timeout: Duration,
 
     /// Exit with this status, not 0, when a stop signal ended the job and the workers exited 0
-    #[arg(long, value_name = "STATUS")]
+    #[arg(long, value_name = "STATUS", help_heading = COMMON)]
     pub stopped_status: Option<u8>,
 
     /// The signals that end the job; after the others it goes on
@@ -73,7 +73,7 @@ pub struct SupervisionOptions {
     signals_to_handle: StopSignals,
 
     /// Write JSON of the plan, attempts, failures and metrics here, however the job ends; ${hostname} and ${node_rank} are expanded
-    #[arg(long, value_name = "FILE", value_parser = values::path)]
+    #[arg(long, value_name = "FILE", value_parser = values::path, help_heading = COMMON)]
     pub report: Option<PathBuf>,
 
     /// Leave rank 0's lines untagged, for tools that match them from the start
