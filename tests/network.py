@@ -118,6 +118,24 @@ class Network:
         target = f"--target={self.nodes[node]}"
         return ["nsenter", target, "--net", "--uts", "--mount", f"--wd={self.directory}"]
 
+    def serve(self, node, script, env=None):
+        """Runs a shell script in a PID namespace, so that closing the network ends its daemons."""
+        contained = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-ec", script]
+        with open(self.directory / f"daemons.{node}", "ab") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            return self.spawn([*self.enter(node), *contained], env, **streams)
+
+    def call(self, node, *command, env=None):
+        done = subprocess.run(
+            [*self.enter(node), *map(str, command)],
+            env={**self.env, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=DEADLINE,
+        )
+        return Finished(done.returncode, done.stdout, done.stderr)
+
     def name_hosts(self, names):
         """Makes these names resolve, and no others."""
         lines = [f"192.0.2.{self.names.index(name) + 1} {name}\n" for name in names]

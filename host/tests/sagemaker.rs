@@ -178,11 +178,12 @@ fn musters_own_refusals_reach_the_failure_file() {
     truncated.write("input/config/resourceconfig.json", r#"{"current_host": "a", "ho"#);
     let nameless = Job::of("");
     nameless.write("input/config/hyperparameters.json", "{}");
+    let uncounted = json!({"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_processes": "0"});
     let switched = |switch: &str| Job::new("", json!({switch: "true"}));
     for (job, words) in [
         (truncated, "resourceconfig.json: its JSON is cut off"),
         (nameless, "`sagemaker_program` is missing"),
-        (switched("sagemaker_mpi_enabled"), "sagemaker_mpi_enabled"),
+        (Job::new("", uncounted), "sagemaker_mpi_num_processes"),
         (switched("sagemaker_pytorch_xla_multi_worker_enabled"), "framework xla-spawn"),
     ] {
         job.train().exited(125);

@@ -245,6 +245,11 @@ def inherited() -> contract.framework_types.Preferences:
     return preferences
 
 
+def end_with_chief(preferences: contract.framework_types.Preferences, has_outsiders: bool) -> None:
+    """For a framework: the job is finished when the workers of its first node have succeeded."""
+    preferences.extra.append(("ends-with-chief", "all" if has_outsiders else "members"))
+
+
 def worker_per_node() -> contract.framework_types.Preferences:
     """For a framework: one worker that drives all of the node's devices."""
     return contract.framework_types.Preferences(1, None, False, False, 0, options=[], extra=[])

@@ -48,6 +48,15 @@ impl Preferences {
         self.extra.extend(reason.map(|reason| (FIXED_SIZE.into(), reason.into())));
         self
     }
+
+    /// The same for a job that is finished when the workers of its first node, the chief, have
+    /// succeeded. The other nodes' services last until then, and their workers are then stopped.
+    /// With `has_outsiders`, so are the outsiders that are given these preferences.
+    pub fn ending_with_chief(mut self, has_outsiders: bool) -> Self {
+        let scope = if has_outsiders { "all" } else { "members" };
+        self.extra.push(("ends-with-chief".into(), scope.into()));
+        self
+    }
 }
 
 impl Layout {
@@ -59,6 +68,17 @@ impl Layout {
     /// Where rank 0 may listen.
     pub fn coordinator(&self) -> Endpoint {
         Endpoint::new(&self.coordinator_host, self.coordinator_port)
+    }
+}
+
+impl Slot {
+    /// The local rank by which the worker can choose its device, as in `cuda:LOCAL_RANK`. If it sees
+    /// only some of the node's devices, that is its own device's number among those.
+    pub fn visible_local_rank(&self) -> u32 {
+        match self.isolated {
+            true => self.devices.first().copied().unwrap_or(0),
+            false => self.local_rank,
+        }
     }
 }
 

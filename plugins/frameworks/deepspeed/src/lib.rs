@@ -40,10 +40,7 @@ impl Framework for DeepSpeed {
 
 /// DeepSpeed refuses an argument that differs from `LOCAL_RANK`, which numbers the visible GPUs.
 fn with_local_rank(command: &Command, slot: &Slot) -> Command {
-    let local_rank = match slot.isolated {
-        true => slot.devices.first().copied().unwrap_or(0),
-        false => slot.local_rank,
-    };
+    let local_rank = slot.visible_local_rank();
     let mut command = command.clone();
     command.arguments.insert(0, format!("--local_rank={local_rank}"));
     command

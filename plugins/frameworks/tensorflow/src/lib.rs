@@ -14,6 +14,8 @@ muster_sdk::framework!(TensorFlow);
 
 /// The name under which a platform hands over a `TF_CONFIG` of its own.
 const NATIVE_FORMAT: &str = "tf-config";
+/// The name under which it hands over that of a parameter server to run beside the worker.
+const SERVICES_FORMAT: &str = "tf-config-ps";
 
 impl Framework for TensorFlow {
     fn prefer(
@@ -26,13 +28,27 @@ impl Framework for TensorFlow {
             topology.require_rank("tensorflow")?;
         }
         // A process claims the memory of every GPU that it sees.
-        Ok(Preferences { needs_peers, isolate_devices: true, ..Preferences::worker_per_node() })
+        let preferences =
+            Preferences { needs_peers, isolate_devices: true, ..Preferences::worker_per_node() };
+        Ok(match topology.native(NATIVE_FORMAT) {
+            // Where the topology has no outsiders, the parameter servers are the members' services.
+            Some(text) if native::serves_chief(text) => {
+                preferences.ending_with_chief(topology.native(SERVICES_FORMAT).is_none())
+            }
+            _ => preferences,
+        })
     }
 
     fn plan(_: &dyn Surroundings, request: &Request, layout: &Layout) -> Result<Launch, Refusal> {
         let master_as_chief = request.switch(native::MASTER_AS_CHIEF)?;
         match layout.topology.native(NATIVE_FORMAT) {
-            Some(text) => native::pass_on(text, layout, master_as_chief),
+            Some(text) => {
+                let mut launch = native::pass_on(text, layout, master_as_chief)?;
+                if let Some(server) = layout.topology.native(SERVICES_FORMAT) {
+                    native::add_parameter_server(request, server, master_as_chief, &mut launch);
+                }
+                Ok(launch)
+            }
             None => Ok(describe_workers(layout)),
         }
     }

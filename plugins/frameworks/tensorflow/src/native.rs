@@ -1,6 +1,6 @@
 //! Passing on the platform's own `TF_CONFIG`, which may hold more than a topology can.
 
-use muster_sdk::{Effects, EnvChange, Launch, Layout, Refusal, Worker};
+use muster_sdk::{Effects, EnvChange, Launch, Layout, Refusal, Request, Worker};
 use serde_json::Value;
 
 pub const MASTER_AS_CHIEF: &str = "tensorflow.master-as-chief";
@@ -29,6 +29,30 @@ pub fn pass_on(text: &str, layout: &Layout, master_as_chief: bool) -> Result<Lau
     let warnings = if layout.topology.position().is_some() { hazards(&config) } else { Vec::new() };
     let effects = Effects { env: vec![change], warnings, ..Effects::default() };
     Ok(Launch::new(layout, effects, |_| Worker::new([])))
+}
+
+/// Whether this task trains in, or serves, a parameter-server job that a chief directs. Such
+/// servers and workers wait for work for ever. An evaluator ends by itself, after the chief.
+pub fn serves_chief(text: &str) -> bool {
+    let config: Value = serde_json::from_str(text).unwrap_or_default();
+    let has = |job| config["cluster"].get(job).is_some_and(|tasks| !is_empty(tasks));
+    has("ps") && (has("chief") || has("master")) && config["task"]["type"] != "evaluator"
+}
+
+/// Runs the task that `text` describes as a service, which uses no GPU.
+pub fn add_parameter_server(
+    request: &Request,
+    text: &str,
+    master_as_chief: bool,
+    launch: &mut Launch,
+) {
+    let mut config: Value = serde_json::from_str(text).unwrap_or_default();
+    if master_as_chief {
+        rename_master(&mut config);
+    }
+    let argv =
+        [&request.python, "-u", "-c", include_str!("parameter_server.py"), &config.to_string()];
+    launch.effects.add_service("ps", argv, &[]);
 }
 
 /// Gives whether there was a master.
@@ -63,8 +87,7 @@ fn hazards(config: &Value) -> Vec<String> {
         )),
         "ps" => Some(
             "TF_CONFIG lists parameter servers. MultiWorkerMirroredStrategy hangs with them; \
-             if that is your strategy, remove the `ps` job. Under ParameterServerStrategy, whose \
-             workers never exit, pass --no-roll-call, or the chief's muster waits for them."
+             if that is your strategy, remove the `ps` job."
                 .into(),
         ),
         _ => None,

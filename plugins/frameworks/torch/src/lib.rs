@@ -81,18 +81,15 @@ fn shared_variables(request: &Request, layout: &Layout) -> Vec<EnvChange> {
 }
 
 fn worker(layout: &Layout, slot: &Slot) -> Worker {
-    let (local_rank, reason) = match slot.isolated {
-        true => (
-            slot.devices.first().copied().unwrap_or(0),
-            "this worker sees only some devices, and cuda:LOCAL_RANK must be its own",
-        ),
-        false => (slot.local_rank, "this worker's place on its node"),
+    let reason = match slot.isolated {
+        true => "this worker sees only some devices, and cuda:LOCAL_RANK must be its own",
+        false => "this worker's place on its node",
     };
     let Layout { scratch_directory, attempt, .. } = layout;
     let error_file = format!("{scratch_directory}/error-{attempt}-{}.json", slot.local_rank);
     let worker = Worker::new([
         EnvChange::set("RANK", slot.rank, "this worker's place in the job"),
-        EnvChange::set("LOCAL_RANK", local_rank, reason),
+        EnvChange::set("LOCAL_RANK", slot.visible_local_rank(), reason),
         EnvChange::set("ROLE_RANK", slot.rank, "all workers have one role"),
         EnvChange::set("TORCHELASTIC_ERROR_FILE", &error_file, "where @record writes a traceback"),
     ]);

@@ -110,8 +110,7 @@ fn shared_variables(layout: &Layout, device: &str, spmd: bool) -> Vec<EnvChange>
 }
 
 fn ranks(slot: &Slot) -> [EnvChange; 3] {
-    let own_device = slot.devices.first().copied().unwrap_or(0);
-    let local_rank = if slot.isolated { own_device } else { slot.local_rank };
+    let local_rank = slot.visible_local_rank();
     let on_node = "this worker's place among the devices that it sees";
     [
         EnvChange::set("RANK", slot.rank, "this worker's place in the job"),

@@ -10,11 +10,6 @@ pub const MASTER_PORT: u16 = 7777;
 
 const GROUPS: &str = "sagemaker_distribution_instance_groups";
 
-const USE_TORCH: &str = "Use distribution={\"torch_distributed\": {\"enabled\": True}} with the \
-                         nccl backend, or keep the toolkit as this image's entry point.";
-const USE_MIRRORED: &str = "Use distribution={\"multi_worker_mirrored_strategy\": {\"enabled\": \
-                            True}}, or keep the toolkit as this image's entry point.";
-
 /// A way of starting a job that a hyperparameter can switch on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Runner {
@@ -52,22 +47,13 @@ impl Runner {
     }
 
     /// The framework that stands in for it.
-    pub fn framework(self, job: &Job) -> Result<&'static str, Refusal> {
-        let (wanted, remedy) = match self {
-            Self::Torch => return Ok("torch"),
-            Self::Xla => return Ok("xla-spawn"),
-            Self::Mirrored => return Ok("tensorflow"),
-            Self::ParameterServer => ("a parameter server beside each worker", USE_MIRRORED),
-            Self::Mpi => ("MPI processes on other hosts over ssh", USE_TORCH),
-            Self::PytorchDdp | Self::DataParallel => ("smdistributed under mpirun", USE_TORCH),
-        };
-        let key = self.switch();
-        let value = job.hyperparameters.get(key).map(|value| value.json().to_string());
-        let problem = format!(
-            "is {}, which turns it on, but muster does not start {wanted}",
-            excerpt(&value.unwrap_or_default())
-        );
-        Err(job.hyperparameters.refuse(key, &problem, remedy))
+    pub fn framework(self) -> &'static str {
+        match self {
+            Self::Torch => "torch",
+            Self::Xla => "xla-spawn",
+            Self::Mirrored | Self::ParameterServer => "tensorflow",
+            Self::Mpi | Self::PytorchDdp | Self::DataParallel => "mpirun",
+        }
     }
 }
 

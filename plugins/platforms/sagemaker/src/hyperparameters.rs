@@ -1,5 +1,7 @@
 //! `hyperparameters.json`: the script's arguments, mixed with settings for the launcher.
 
+use std::num::NonZeroU32;
+
 use muster_sdk::{Refusal, excerpt};
 use python_values::{Dict, Problem, Value};
 
@@ -12,6 +14,7 @@ pub const REGION: &str = "sagemaker_region";
 pub const JOB_NAME: &str = "sagemaker_job_name";
 pub const LOG_LEVEL: &str = "sagemaker_container_log_level";
 pub const S3_OUTPUT: &str = "sagemaker_s3_output";
+pub const PROCESSES_PER_HOST: &str = "sagemaker_mpi_num_of_processes_per_host";
 pub const TUNING_METRIC: &str = "_tuning_objective_metric";
 
 /// The keys that reach neither the script nor `SM_FRAMEWORK_PARAMS`.
@@ -50,6 +53,16 @@ impl Hyperparameters {
 
     pub fn text(&self, key: &str) -> Option<String> {
         self.get(key).map(Value::to_string)
+    }
+
+    /// A number of processes.
+    pub fn count(&self, key: &str) -> Result<Option<u32>, Refusal> {
+        let Some(text) = self.text(key) else { return Ok(None) };
+        let count: NonZeroU32 = text.parse().map_err(|_| {
+            let problem = format!("is {}, not a whole number above 0", excerpt(&text));
+            self.refuse(key, &problem, "Leave it out for one process a GPU.")
+        })?;
+        Ok(Some(count.get()))
     }
 
     /// Switches go by Python's idea of truth.

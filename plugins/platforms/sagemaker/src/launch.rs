@@ -1,18 +1,13 @@
 //! Which framework starts the job's processes, and how many.
 
-use std::num::NonZeroU32;
-
-use muster_sdk::{Endpoint, Refusal, Request, Surroundings, Topology, excerpt};
-use python_values::Value;
+use muster_sdk::{Refusal, Request, Surroundings, Topology};
 
 use crate::distribution::{Distribution, Runner};
+use crate::hyperparameters::PROCESSES_PER_HOST;
 use crate::job::Job;
+use crate::{mpi, tf_config};
 
-const PROCESSES_PER_HOST: &str = "sagemaker_mpi_num_of_processes_per_host";
 const NEURON_PRECOMPILE: &str = "RUN_NEURON_PARALLEL_COMPILE";
-
-/// The toolkit's port for TensorFlow's mirrored strategy.
-const MIRRORED_PORT: u16 = 8890;
 
 pub struct Launch<'a> {
     /// The user's, else the one that stands in for the job's runner.
@@ -30,7 +25,7 @@ impl<'a> Launch<'a> {
         job: &Job,
         distribution: &Distribution,
     ) -> Result<Self, Refusal> {
-        let suggested = distribution.runner.map(|runner| runner.framework(job)).transpose()?;
+        let suggested = distribution.runner.map(Runner::framework);
         if distribution.runner == Some(Runner::Torch) {
             reject_neuron_precompilation(node)?;
         }
@@ -52,16 +47,20 @@ impl<'a> Launch<'a> {
         matches!(self.framework, "xla-spawn" | "xrt")
     }
 
-    pub fn topology(&self, request: &Request, job: &Job, distribution: &Distribution) -> Topology {
-        if self.framework != "tensorflow" || !self.is_distributed {
-            return distribution.topology(job, None);
+    pub fn topology(
+        &self,
+        request: &Request,
+        job: &Job,
+        distribution: &Distribution,
+    ) -> Result<Topology, Refusal> {
+        let mut topology = distribution.topology(job, None);
+        match self.framework {
+            _ if !self.is_distributed => {}
+            "tensorflow" => topology = tf_config::topology(request, job, distribution),
+            "mpirun" => topology.native.push(mpi::description(job, distribution)?),
+            _ => {}
         }
-        let mut topology = distribution.topology(job, Some(MIRRORED_PORT));
-        // The toolkit's TF_CONFIG has room for one worker a host.
-        if request.option("nproc-per-node").is_none_or(|count| count == "1") {
-            topology.native.push(("tf-config".into(), tf_config(distribution).json().to_string()));
-        }
-        topology
+        Ok(topology)
     }
 }
 
@@ -72,18 +71,8 @@ fn manages_devices(job: &Job) -> bool {
 }
 
 fn torch_workers(job: &Job) -> Result<Option<u32>, Refusal> {
-    let Some(text) = job.hyperparameters.text(PROCESSES_PER_HOST) else {
-        return Ok(Some(job.neuron_cores()).filter(|&cores| cores > 0));
-    };
-    let count: NonZeroU32 = text.parse().map_err(|_| {
-        let problem = format!("is {}, not a whole number above 0", excerpt(&text));
-        job.hyperparameters.refuse(
-            PROCESSES_PER_HOST,
-            &problem,
-            "Leave it out for one process a GPU.",
-        )
-    })?;
-    Ok(Some(count.get()))
+    let neuron_cores = Some(job.neuron_cores()).filter(|&cores| cores > 0);
+    Ok(job.hyperparameters.count(PROCESSES_PER_HOST)?.or(neuron_cores))
 }
 
 /// Ignoring the request would train for hours where the user meant only to compile.
@@ -96,15 +85,4 @@ fn reject_neuron_precompilation(node: &dyn Surroundings) -> Result<(), Refusal> 
         )),
         _ => Ok(()),
     }
-}
-
-fn tf_config(distribution: &Distribution) -> Value {
-    let address = |host| Endpoint::new(host, MIRRORED_PORT).to_string();
-    let workers = Value::list(distribution.hosts.iter().map(address));
-    let task = [("type", Value::from("worker")), ("index", distribution.node_rank.into())];
-    Value::dict([
-        ("cluster", Value::dict([("worker", workers)])),
-        ("environment", "cloud".into()),
-        ("task", Value::dict(task)),
-    ])
 }

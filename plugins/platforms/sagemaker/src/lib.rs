@@ -9,12 +9,14 @@ mod hyperparameters;
 mod job;
 mod launch;
 mod model_trainer;
+mod mpi;
 mod network;
 #[cfg(test)]
 mod properties;
 mod resources;
 #[cfg(test)]
 mod tests;
+mod tf_config;
 mod torch_version;
 mod variables;
 
@@ -86,7 +88,7 @@ fn answer(node: &dyn Surroundings, request: &Request, job: &Job) -> Result<Answe
     let distribution = Distribution::of(job)?;
     let launch = Launch::choose(node, request, job, &distribution)?;
 
-    let mut answer = Answer::new(launch.topology(request, job, &distribution));
+    let mut answer = Answer::new(launch.topology(request, job, &distribution)?);
     let reason = "SageMaker ends a job that loses a host, and SM_HOSTS lists them all";
     answer.topology.extra.push((FIXED_MEMBERS.into(), reason.into()));
     answer.suggest("framework", launch.framework);

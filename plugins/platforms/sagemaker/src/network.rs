@@ -5,7 +5,7 @@ use muster_sdk::{EnvChange, Request, Surroundings};
 use crate::distribution::{Distribution, MASTER_PORT};
 use crate::job::{Job, Parent};
 use crate::launch::Launch;
-use crate::{model_trainer, torch_version};
+use crate::{model_trainer, mpi, torch_version};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fabric {
@@ -50,6 +50,8 @@ pub fn variables(
     }
     if launch.uses_xrt() {
         env.extend(xla_runner(job));
+    } else if launch.is_distributed && launch.framework == "mpirun" {
+        env.extend(mpi_runner(job, distribution));
     } else if launch.is_distributed {
         env.extend(torch_runner(job));
     }
@@ -83,9 +85,27 @@ fn gloo(job: &Job) -> Option<EnvChange> {
     })
 }
 
+fn fabric_of(instance_type: &str) -> Option<Fabric> {
+    INSTANCE_TYPES.iter().find(|row| row.0 == instance_type).map(|row| row.1)
+}
+
+fn mpi_runner(job: &Job, distribution: &Distribution) -> Vec<EnvChange> {
+    let instance_type = mpi::instance_type(job, distribution);
+    let (fabric, reason) = (fabric_of(&instance_type), format!("{instance_type} has EFA"));
+    let mut env = mpi::variables(job, distribution);
+    if fabric.is_some() {
+        env.push(EnvChange::set("FI_PROVIDER", "efa", &reason));
+        env.push(EnvChange::set("NCCL_PROTO", "simple", &reason));
+    }
+    if fabric == Some(Fabric::EfaWithRdma) {
+        env.push(EnvChange::set("FI_EFA_USE_DEVICE_RDMA", 1, format!("{instance_type} has RDMA")));
+    }
+    env
+}
+
 fn torch_runner(job: &Job) -> Vec<EnvChange> {
     let instance_type = &job.resources.instance_type;
-    let fabric = INSTANCE_TYPES.iter().find(|row| row.0 == instance_type).map(|row| row.1);
+    let fabric = fabric_of(instance_type);
     let mut env =
         vec![EnvChange::set("NCCL_PROTO", "simple", "the protocol that is safe over EFA")];
     if fabric.is_some() {

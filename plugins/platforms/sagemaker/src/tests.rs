@@ -77,11 +77,6 @@ fn a_hyperparameter_that_cannot_be_served_is_refused_by_name() {
         ("a=b", "1"),
         ("nul", r#"{"inside": "\u0000"}"#),
         ("half", r#""\"\\ud800\"""#),
-        ("sagemaker_mpi_enabled", "true"),
-        ("sagemaker_mpi_enabled", r#""False""#),
-        ("sagemaker_pytorch_ddp_enabled", "true"),
-        ("sagemaker_distributed_dataparallel_enabled", "true"),
-        ("sagemaker_parameter_server_enabled", "true"),
         ("sagemaker_mpi_num_of_processes_per_host", "0"),
     ] {
         assert_refused(&node(&format!(r#""{key}": {value}"#)), &run(), HYPERPARAMETERS, key);
@@ -89,7 +84,7 @@ fn a_hyperparameter_that_cannot_be_served_is_refused_by_name() {
 }
 
 #[test]
-fn a_switch_that_the_toolkit_would_pass_over_is_not_refused() {
+fn a_switch_that_the_toolkit_would_pass_over_has_no_effect() {
     let lone = node(r#""sagemaker_parameter_server_enabled": "true""#)
         .with_file(RESOURCES, r#"{"current_host": "a", "hosts": ["a"]}"#);
     let outranked = node(
