@@ -1,6 +1,7 @@
 """The manual's batch scripts under the real Slurm, as nodes are lost and jobs are pre-empted."""
 
 import pytest
+from conftest import needs
 from slurm import EXAMPLES, cluster, wait_until  # noqa: F401
 
 # It saves when it is stopped, and otherwise trains until the file `finish` gives it a status.
@@ -128,3 +129,45 @@ def assert_resumes(slurm, job):
     lines = slurm.finish(job).exited(0).stdout.splitlines()
     assert sorted(line.split()[-3] for line in lines) == ["resumes"] * 2 + ["starts"] * 2
     assert field(slurm, job, "Restarts") == "1"
+
+
+# It knows nothing of muster, and trains until it has been requeued once.
+LIGHTNING = """
+import os, time, lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+    def on_train_start(self):
+        print(f"rank {self.global_rank} {'resumes' if self.global_step else 'starts'}", flush=True)
+    def training_step(self, batch):
+        self.trainer.should_stop = "SLURM_RESTART_COUNT" in os.environ
+        return self.layer(batch).sum()
+    def on_train_batch_end(self, *_):
+        if self.global_step == 3:
+            print("under way", flush=True)
+        time.sleep(0.5)
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+trainer = lightning.Trainer(
+    accelerator="cpu", strategy="ddp", num_nodes=2, devices=1, enable_progress_bar=False
+)
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(10_000, 1)))
+"""
+
+
+@needs("lightning")
+@settings("KillWait=2")
+def test_lightning_saves_and_requeues_by_itself(slurm):
+    script = (EXAMPLES / "lightning.sbatch").read_text().replace("per-node=4", "per-node=1")
+    (slurm.directory / "job.sbatch").write_text(script)
+    (slurm.directory / "train.py").write_text(LIGHTNING)
+    job = slurm.submit("job.sbatch")
+    wait_for_lines(slurm, "rank 0 starts", "rank 1 starts", "under way")
+    slurm(f"scancel --signal=USR1 {job}").exited(0)
+    wait_until(lambda: field(slurm, job, "JobState") == "PENDING")
+    assert list(slurm.directory.glob("hpc_ckpt_*.ckpt"))
+    # Slurm would hold a requeued job back for two minutes.
+    slurm(f"scontrol update job {job} StartTime=now").exited(0)
+    output = slurm.finish(job).exited(0).stdout
+    assert "rank 0 resumes" in output and "rank 1 resumes" in output
