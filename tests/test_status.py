@@ -64,6 +64,17 @@ def test_status_shows_a_healthy_job_and_the_report_what_its_restart_cost(muster)
     assert goodput["lost_seconds_by_cause"]["failed"] == goodput["restarts"][0]["lost_seconds"] > 0
 
 
+def test_the_musters_of_one_job_on_a_node_count_as_one(muster):
+    job = ["run", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", *free_ports(1)]
+    nodes = [muster.start(*job, "--node-rank", rank, "sleep", 1000) for rank in (0, 1)]
+    lone = muster.start("run", "sleep", 1000)
+    for node in (*nodes, lone):
+        status_when(muster, node, lambda it: it["workers"])
+    # Other tests may be running jobs too, so only the list of jobs can be checked.
+    refusal = muster("status").exited(125).stderr
+    assert sum(f"--pid {node.process.pid}  run" in refusal for node in nodes) == 1
+
+
 def test_with_no_job_or_several_it_says_what_to_do(muster):
     assert "is not a running job" in muster("status", "--pid", 1 << 30).exited(125).stderr
     jobs = [muster.start("run", "--env", "API_KEY=hunter2hunter2", "sleep", 1000) for _ in range(2)]

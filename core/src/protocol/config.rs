@@ -79,6 +79,15 @@ impl RendezvousConfig {
         }
     }
 
+    /// Text that the agents of one job share, and that no other running job has.
+    pub fn identity(&self) -> String {
+        let job = self.job.as_ref().map_or("", Line::as_str);
+        match self.has_store {
+            true => job.to_owned(),
+            false => format!("{job} at {}:{}", self.agent.coordinator.as_str(), self.port),
+        }
+    }
+
     /// Whether no other agent will ever belong to the job.
     pub(crate) fn is_alone(&self) -> bool {
         self.size == 1 && self.elasticity.is_none()

@@ -71,7 +71,21 @@ pub fn describe_ranks(ranks: &Ranks, overview: &Overview) -> String {
 /// A heading, and then a line for each frame.
 pub fn describe_stack(group: &StackGroup, overview: &Overview) -> Vec<String> {
     let heading = format!("{}, innermost call first:", describe_ranks(&group.ranks, overview));
-    [heading].into_iter().chain(group.frames.iter().map(|frame| format!("| {frame}"))).collect()
+    [heading]
+        .into_iter()
+        .chain(group.frames.iter().map(|frame| describe_frame(frame.as_str())))
+        .collect()
+}
+
+/// The path to the Python environment would make every line wrap, and hide the script's own frames.
+fn describe_frame(frame: &str) -> String {
+    match frame
+        .split_once("-packages/")
+        .filter(|(before, _)| before.ends_with("/site") || before.ends_with("/dist"))
+    {
+        Some((_, in_package)) if frame.starts_with("File \"") => format!("| File \"…/{in_package}"),
+        _ => format!("| {frame}"),
+    }
 }
 
 /// The first few of these hosts, each once, and how many more there are.
@@ -93,5 +107,18 @@ fn describe_absence(suspect: &Suspect) -> &'static str {
         Some(Activity::Stopped) => "is stopped by a signal",
         Some(Activity::Debugged) => "is in a debugger",
         Some(Activity::Exited) => "has exited",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::describe_frame;
+
+    #[test]
+    fn only_the_path_to_an_installed_package_is_shortened() {
+        let installed = r#"File "/venv/lib/python3.11/site-packages/torch/nn.py", line 7 in f"#;
+        assert_eq!(describe_frame(installed), r#"| File "…/torch/nn.py", line 7 in f"#);
+        let own = r#"File "/home/my-packages/train.py", line 7 in f"#;
+        assert_eq!(describe_frame(own), format!("| {own}"));
     }
 }

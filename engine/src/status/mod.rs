@@ -48,6 +48,8 @@ pub struct Status {
 pub struct LocalStatus {
     /// This node's host.
     pub host: Line,
+    /// What tells the job from others: the same for all its musters, and absent if it has only one.
+    pub job: Option<String>,
     /// The latest round that this node has planned.
     pub round: Round,
     /// Where the job stands, as this node sees it.

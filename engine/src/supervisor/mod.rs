@@ -200,11 +200,11 @@ impl Supervisor {
     ) -> Result<Option<Assignment>, Box<Outcome>> {
         self.prepare(options);
         if self.node.agent.leaving().is_none() {
-            let is_elastic = config.elasticity.is_some();
+            let (is_elastic, job) = (config.elasticity.is_some(), config.identity());
             match Link::open(config, store) {
                 Ok(link) => {
                     self.node = Node::among_others(link, options.policy.clone(), self.scheduler);
-                    self.node.is_elastic = is_elastic;
+                    (self.node.is_elastic, self.node.job) = (is_elastic, Some(job));
                 }
                 Err(error) => self.abort(format!("cannot wait for the other nodes: {error}")),
             }

@@ -248,6 +248,7 @@ impl Supervisor {
         let own_count = self.node.workers.as_ref().map_or(0, |workers| workers.len() as u32);
         LocalStatus {
             host: self.monitoring.host.as_str().into(),
+            job: self.node.job.clone(),
             round: agent.round(),
             phase,
             is_spare: agent.is_spare(),

@@ -24,6 +24,8 @@ pub(super) struct Node {
     pub(super) has_peers: bool,
     /// Whether the job's members may change, so that any round may be followed by another.
     pub(super) is_elastic: bool,
+    /// What tells the job from others, once this node has gone to its rendezvous.
+    pub(super) job: Option<String>,
     /// `None` once the agent has given it up.
     pub(super) link: Option<Link>,
     /// The workers of a round or of a set-up step, from their plan until their end.
@@ -68,6 +70,7 @@ impl Node {
             agent,
             has_peers,
             is_elastic: false,
+            job: None,
             link: Some(link),
             workers: None,
             control: None,

@@ -5,6 +5,7 @@ mod screen;
 mod stacks;
 mod view;
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 use std::thread;
@@ -52,7 +53,7 @@ impl StacksArgs {
     }
 
     fn job(&self) -> Result<RunningJob> {
-        match (RunningJob::find(self.pid).as_slice(), self.pid) {
+        match (one_for_each_job(RunningJob::find(self.pid)).as_slice(), self.pid) {
             ([job], _) => Ok(job.clone()),
             ([], Some(pid)) => bail!(
                 "process {pid} is not a running job of this user's\n\
@@ -66,7 +67,7 @@ impl StacksArgs {
             (jobs, _) => {
                 let lines = Vec::from_iter(jobs.iter().map(describe_job));
                 bail!(
-                    "this user runs {} musters on this node; choose one:\n{}",
+                    "this user runs {} jobs on this node; choose one:\n{}",
                     jobs.len(),
                     lines.join("\n")
                 )
@@ -122,6 +123,16 @@ fn ask(job: &RunningJob, question: Question) -> Result<Status> {
         }
         _ => anyhow!("the job has ended, or cannot be asked: {error}"),
     })
+}
+
+/// A scheduler may start a muster for each GPU, and any of those answers for the whole job.
+fn one_for_each_job(mut musters: Vec<RunningJob>) -> Vec<RunningJob> {
+    if musters.len() > 1 {
+        let mut seen = BTreeSet::new();
+        let job_of = |muster: &RunningJob| muster.ask(Question::Local).ok()?.local.job;
+        musters.retain(|muster| job_of(muster).is_none_or(|job| seen.insert(job)));
+    }
+    musters
 }
 
 fn describe_job(job: &RunningJob) -> String {
