@@ -141,6 +141,7 @@ def test_accelerate_workers_get_what_its_launcher_makes_of_a_file(muster, seen, 
     [
         ("num_machines: 2\r\nnum_processes: 4\r\n", "finds no other node"),
         ('{"distributed_type": "MEGATRON_LM"}', "does not pass on"),
+        ("distributed_type: FSDP2", "`FSDP2`, which accelerate does not know"),
         ("gpu_ids: 2,3", "CUDA_VISIBLE_DEVICES"),
         ("a: [", "accelerate config"),
     ],

@@ -121,7 +121,9 @@ fn a_plan_says_where_the_store_is() {
 fn a_plan_shows_the_largest_round_and_says_what_may_change() {
     let phrases = ["8 ranks on 4 nodes", "2 to 4 nodes", "shown with 4 nodes and 1 spare"];
     assert_shows("--nnodes 2:5 --node-multiple 2 --rdzv-endpoint ash", &phrases);
-    assert_shows(&format!("{STEP} --replace-timeout 1m"), &["trains on 3 nodes", "--no-kill"]);
+    let on_first_node = STEP.replace("ash,birch,node", "node,ash,birch");
+    let phrases = ["trains on 3 nodes", "--no-kill"];
+    assert_shows(&format!("{on_first_node} --replace-timeout 1m"), &phrases);
     assert_shows("--nnodes 1:1 --replace-timeout 1m --rdzv-endpoint ash:7", &["meeting at ash:7"]);
 }
 

@@ -143,6 +143,18 @@ fn check_supported(file: &Configuration) -> Result<(), Refusal> {
             file.refuse(format!("`{key}` is {value}, which muster does not pass on"), remedy)
         );
     }
+    let is_known = |kind: &&str| {
+        let kind = kind.to_uppercase();
+        let devices = ["CPU", "GPU", "NPU", "MLU", "SDAA", "MUSA", "XPU", "HPU", "NEURON"];
+        ["NO", "FALSE", "DEEPSPEED", "FSDP"].contains(&kind.as_str())
+            || kind.strip_prefix("MULTI_").is_some_and(|device| devices.contains(&device))
+    };
+    if let Some(kind) = file.get("", "distributed_type").filter(|kind| !is_known(kind)) {
+        return Err(file.refuse(
+            format!("`distributed_type` is `{kind:.60}`, which accelerate does not know"),
+            "Write NO, MULTI_GPU, MULTI_CPU, FSDP or DEEPSPEED.",
+        ));
+    }
     match file.get("", "gpu_ids").filter(|ids| *ids != "all") {
         Some(ids) => Err(file.refuse(
             format!("`gpu_ids` is {ids:.60}, but muster shares out all the GPUs that it sees"),

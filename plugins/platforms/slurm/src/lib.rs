@@ -117,7 +117,8 @@ fn advise(node: &dyn Surroundings, request: &Request, step: &Step, answer: &mut 
     if request.option("nnodes") == Some("1") {
         return;
     }
-    if answer.topology.member_count > 1 && torchrun::is_elastic(node, request) {
+    let is_first = answer.topology.position().is_some_and(|position| position.index == 0);
+    if is_first && answer.topology.member_count > 1 && torchrun::is_elastic(node, request) {
         effects.notes.push(NO_KILL_NOTE.into());
     }
     if answer.topology.member_count == 1 {
