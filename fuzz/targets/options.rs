@@ -4,6 +4,8 @@
 
 #[path = "../../host/src/contract/mod.rs"]
 mod contract;
+#[path = "../../host/src/options/headings.rs"]
+mod headings;
 #[path = "../../host/src/home.rs"]
 mod home;
 #[path = "../../host/src/options/job.rs"]

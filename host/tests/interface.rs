@@ -18,6 +18,14 @@ fn the_version_names_the_contract_that_plugins_are_built_for() {
 }
 
 #[test]
+fn the_common_options_come_first_and_are_all_that_the_short_help_has() {
+    let help = |flag| finish(&mut muster(&["run", flag])).exited(0).stdout;
+    let (short, long) = (help("-h"), help("--help"));
+    assert!(short.contains("--max-restarts") && !short.contains("--rdzv-conf"), "{short}");
+    assert!(long.find("--max-restarts").unwrap() < long.find("--rdzv-conf").unwrap());
+}
+
+#[test]
 fn bash_completes_a_flag() {
     let script = r#"
         source <("$0" completions bash)

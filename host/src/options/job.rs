@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use clap::value_parser;
 
-use super::{COMMON, NODES, NodeRange, values};
+use super::headings::{COMMON, NODES};
+use super::{NodeRange, values};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Starting workers")]

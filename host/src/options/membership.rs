@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use super::{COMMON, NODES, values};
+use super::headings::{COMMON, NODES};
+use super::values;
 use crate::limits;
 
 #[derive(Clone, Debug, clap::Args)]

@@ -4,6 +4,7 @@
 mod choices;
 mod command;
 mod devices;
+mod headings;
 mod job;
 mod membership;
 mod output;
@@ -20,12 +21,8 @@ pub use supervision::Standby;
 
 use crate::text;
 
-/// The headings in the help that gather options from several files. The first is all that `-h` shows.
-const COMMON: &str = "Common options";
-const NODES: &str = "Several nodes";
-
 #[derive(Clone, Debug, clap::Args)]
-#[command(mut_args(shorten_help))]
+#[command(mut_args(headings::shorten_help))]
 pub struct Options {
     #[command(flatten)]
     pub job: job::JobOptions,
@@ -41,11 +38,6 @@ pub struct Options {
     pub plugins: plugins::PluginOptions,
     #[command(flatten)]
     pub torchrun: torchrun::TorchrunOptions,
-}
-
-fn shorten_help(option: clap::Arg) -> clap::Arg {
-    let is_uncommon = option.get_help_heading().is_some_and(|heading| heading != COMMON);
-    if is_uncommon && !option.is_global_set() { option.hide_short_help(true) } else { option }
 }
 
 impl Options {

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use muster_engine::output::Metric;
 
-use super::{COMMON, values};
+use super::headings::COMMON;
+use super::values;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Output")]

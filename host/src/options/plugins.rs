@@ -1,6 +1,7 @@
 //! Which plugins plan the job.
 
-use super::{COMMON, values};
+use super::headings::COMMON;
+use super::values;
 use crate::configuration::Loading;
 
 #[derive(Clone, Debug, clap::Args)]

@@ -7,7 +7,8 @@ use clap::value_parser;
 use muster_core::types::{HangRules, Policy, Signal};
 use regex::bytes::Regex;
 
-use super::{COMMON, NODES, values};
+use super::headings::{COMMON, NODES};
+use super::values;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Hangs, restarts and stopping")]
