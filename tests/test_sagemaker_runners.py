@@ -1,4 +1,4 @@
-"""SageMaker's MPI and parameter-server runners: whole jobs on two hosts, and the toolkit's own code."""
+"""SageMaker's MPI and parameter-server runners: jobs on two hosts, beside the toolkit's code."""
 
 import json
 import sys
@@ -66,6 +66,13 @@ def test_a_parameter_server_job_finishes_on_two_hosts(network):
     _, (first, second) = train(network, "tf_parameter_server.py", switches, sys.prefix)
     assert first.ends(0).results[0]["counts"] == {"task:0": 5, "task:1": 5}
     second.ends(0, "chief has finished")
+
+
+@needs("tensorflow")
+def test_a_parameter_server_outlasts_the_worker_beside_it(network):
+    switches = {"sagemaker_parameter_server_enabled": "true"}
+    for member in train(network, "tf_early_worker.py", switches, sys.prefix)[1]:
+        member.ends(0)
 
 
 def mpirun_settings(words):

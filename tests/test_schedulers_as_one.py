@@ -1,7 +1,7 @@
 """What a job on many nodes can do only because its members talk to each other."""
 
 import pytest
-from conftest import needs
+from conftest import needs, other_python
 from slurm import MPICH, OPEN_MPI, assert_reduced, built_cuda_double, cluster  # noqa: F401
 
 # The last rank is killed in the first attempt, while the others wait for it in a collective.
@@ -69,3 +69,8 @@ def test_a_task_that_never_starts_muster_is_named_with_the_likely_cause(slurm):
     job = slurm(f"srun -N2 sh -c '{script}'").exited(125)
     assert "node2" in job.stderr
     assert "srun --pty bash" in job.stderr
+
+
+def test_the_framework_mpirun_runs_an_mpi_program_in_a_step(slurm):
+    run = f"muster run --framework mpirun --python {other_python('sagemaker')}"
+    assert_reduced(slurm(f"srun -N2 {run} --set mpirun.ranks-per-node=2 workers/mpi_sum.py"), 4)

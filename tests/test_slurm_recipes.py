@@ -114,6 +114,13 @@ def test_a_preempted_job_saves_and_resumes(slurm, partition):
     assert_resumes(slurm, job)
 
 
+@settings(PREEMPTION)
+def test_so_does_one_with_a_spare(slurm):
+    job = submit(slurm, "spare.sbatch", flags="--partition=graceful")
+    slurm("srun --partition=urgent --nodes=3 --exclusive true").exited(0)
+    assert_resumes(slurm, job)
+
+
 def test_a_job_saves_before_its_time_limit_and_resumes(slurm):
     job = submit(slurm, "requeue.sbatch", flags="--time=60")
     # This is the signal that --signal sends, but Slurm looks at time limits only twice a minute.

@@ -1,8 +1,12 @@
-"""Runs a script whose last rank dies after 25 steps of the first attempt, and counts the steps."""
+"""Runs a script and counts its steps. In the first attempt, the last rank dies after 25 of them.
+
+With --sigterm it gets that signal instead.
+"""
 
 import json
 import os
 import runpy
+import signal
 import sys
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -16,7 +20,9 @@ def count(optimizer, *_):
     innermost[:] = innermost or [optimizer]
     steps.extend([1] if optimizer is innermost[0] else [])
     if (len(steps), attempt, rank + 1) == (25, 0, int(os.environ["WORLD_SIZE"])):
-        os._exit(1)
+        if "--sigterm" not in sys.argv:
+            os._exit(1)
+        signal.raise_signal(signal.SIGTERM)
 
 
 if "deepspeed" in sys.argv[-1]:
