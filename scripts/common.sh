@@ -30,50 +30,79 @@ wasm_toolchain() {
     dirname "$(command -v rustc)"
 }
 
-# Prints the directory of a virtual environment that holds tests/requirements/NAME.txt.
-python_environment() {
-    local requirements=$root/tests/requirements/$1.txt digest venv
-    digest=$({ python3 --version && cat "$requirements"; } | sha256sum) || return
-    venv=$cache/$1-${digest:0:12}
-    if [[ ! -e $venv/complete ]]; then
-        echo "Installing tests/requirements/$1.txt into $venv" >&2
-        python3 -m venv --clear "$venv" >&2 || return
-        "$venv/bin/pip" install --quiet --no-compile --requirement "$requirements" >&2 || return
-        touch "$venv/complete"
-    fi
-    echo "$venv"
+requirements=$root/tests/requirements
+
+# The packages in the file $1, one to a line.
+listed() {
+    grep -Ev '^(#|$)' "$1"
 }
 
-# Prints the directory of a conda environment that holds tests/requirements/NAME.txt. That takes
-# micromamba; without it this prints nothing, and the tests that need the environment report a skip.
-conda_environment() {
-    local requirements=$root/tests/requirements/$1.txt digest prefix
-    digest=$(sha256sum <"$requirements") || return
+# Prints a directory in the cache, for the name $1 and the text on standard input. If the directory is
+# new, the remaining arguments are first run, with its path added, to fill it.
+cached() {
+    local digest prefix
+    digest=$(sha256sum) || return
     prefix=$cache/$1-${digest:0:12}
-    if [[ ! -e $prefix/complete ]]; then
-        command -v micromamba >/dev/null || return 0
-        echo "Installing tests/requirements/$1.txt into $prefix" >&2
-        rm -rf "$prefix"
-        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-            --file "$requirements" >&2 || return
-        touch "$prefix/complete"
-    fi
+    mkdir -p "$cache"
+    (
+        flock 9
+        [[ -e $prefix/complete ]] && exit
+        echo "Installing $1 into $prefix"
+        rm -rf "$prefix" && "${@:2}" "$prefix" && touch "$prefix/complete"
+    ) 9>"$cache/$1.lock" >&2 || return
     echo "$prefix"
 }
 
-# Prints the directory of the programs in tests/requirements/NAME.txt, or nothing without npm.
-npm_environment() {
-    local requirements=$root/tests/requirements/$1.txt digest prefix packages
-    digest=$(sha256sum <"$requirements") || return
-    prefix=$cache/$1-${digest:0:12}
-    if [[ ! -e $prefix/complete ]]; then
-        command -v npm >/dev/null || return 0
-        echo "Installing tests/requirements/$1.txt into $prefix" >&2
-        mapfile -t packages < <(grep -Ev '^(#|$)' "$requirements")
-        npm install --silent --no-audit --no-fund --prefix "$prefix" "${packages[@]}" >&2 || return
-        touch "$prefix/complete"
+install_uv() {
+    python3 -m venv "$2" && "$2/bin/pip" install --quiet "uv==$1"
+}
+
+install_conda() {
+    micromamba create --yes --quiet --prefix "$2" --override-channels --channel conda-forge --file "$1"
+}
+
+# uv installs the large frameworks several times faster than pip does.
+install_python() {
+    local version=0.14.0 base=$requirements/$1.conda.txt uv
+    uv=$(cached uv install_uv "$version" <<<"$version")/bin/uv || return
+    if [[ -e $base ]] && command -v micromamba >/dev/null; then
+        install_conda "$base" "$2" || return
+    else
+        python3 -m venv "$2" || return
     fi
-    echo "$prefix/node_modules/.bin"
+    "$uv" pip install --quiet --no-cache --system-certs --python "$2/bin/python" --requirement "$requirements/$1.txt"
+}
+
+install_npm() {
+    listed "$1" | xargs npm install --silent --no-audit --no-fund --prefix "$2"
+}
+
+unpack_debian() (
+    mkdir "$2" && cd "$2" || exit
+    apt-get update -qq && listed "$1" | xargs apt-get download -qq -o APT::Sandbox::User=root || exit
+    find . -maxdepth 1 -name '*.deb' -exec dpkg --extract {} . \; -delete
+)
+
+# Prints the directory of a Python environment that holds tests/requirements/NAME.txt.
+python_environment() {
+    cached "$1" install_python "$1" < <(python3 --version && cat "$requirements/$1.txt" "$requirements/$1.conda.txt" 2>/dev/null)
+}
+
+# Each of these prints the directory that holds tests/requirements/NAME.txt. Without its installer it
+# prints nothing, and the tests that need the directory report a skip.
+conda_environment() {
+    command -v micromamba >/dev/null || return 0
+    cached "$1" install_conda "$requirements/$1.txt" < <(cat "$requirements/$1.txt")
+}
+
+npm_environment() {
+    command -v npm >/dev/null || return 0
+    cached "$1" install_npm "$requirements/$1.txt" < <(cat "$requirements/$1.txt")
+}
+
+debian_environment() {
+    [[ $(id -u) == 0 ]] && command -v apt-get >/dev/null || return 0
+    cached "$1" unpack_debian "$requirements/$1.txt" < <(cat "$requirements/$1.txt")
 }
 
 # Prints the path of cargo-semver-checks. A debug build is ready minutes sooner, and is fast enough.
@@ -105,7 +134,7 @@ replace_files() {
 # Installs the packages that the file $1 lists, without starting their services. That takes root
 # and apt; elsewhere the tests that need them report a skip.
 debian_packages() (
-    mapfile -t packages < <(grep -Ev '^(#|$)' "$1")
+    mapfile -t packages < <(listed "$1")
     [[ $(id -u) == 0 ]] && command -v apt-get >/dev/null || exit 0
     installed=$(dpkg-query --show --showformat '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null || true)
     [[ $(grep -cx installed <<<"$installed") == "${#packages[@]}" ]] && exit 0
