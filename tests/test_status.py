@@ -75,6 +75,12 @@ def test_the_musters_of_one_job_on_a_node_count_as_one(muster):
     assert sum(f"--pid {node.process.pid}  run" in refusal for node in nodes) == 1
 
 
+def test_a_job_can_be_asked_while_its_workers_are_being_started(muster):
+    ask_at_once = f"test $MUSTER_RANK -gt 7 || {MUSTER} status --pid $PPID"
+    for _ in range(3):
+        muster("run", "-n", 40, "sh", "-c", ask_at_once).exited(0)
+
+
 def test_with_no_job_or_several_it_says_what_to_do(muster):
     assert "is not a running job" in muster("status", "--pid", 1 << 30).exited(125).stderr
     jobs = [muster.start("run", "--env", "API_KEY=hunter2hunter2", "sleep", 1000) for _ in range(2)]

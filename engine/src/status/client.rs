@@ -37,6 +37,9 @@ impl RunningJob {
         let mut jobs = Vec::from_iter(
             processes.filter(|&it| may_be_muster(it)).filter_map(Self::of_supervisor),
         );
+        // Until it executes its program, a new worker has its supervisor's name and descriptors.
+        let supervisors = Vec::from_iter(jobs.iter().map(|job| job.supervisor));
+        jobs.retain(|job| job.pid == job.supervisor || !supervisors.contains(&job.pid));
         jobs.retain(|job| {
             pid.is_none_or(|pid| {
                 [Some(job.pid), Some(job.supervisor), parent_of(job.pid)].contains(&Some(pid))
