@@ -4,6 +4,7 @@
 //! stops and restarts when it is told to, also in a job of one. While workers exist, a `Lifecycle`
 //! follows them from their start until their last process is gone.
 
+mod interruptions;
 mod io;
 mod lifecycle;
 mod link;
@@ -12,7 +13,6 @@ mod tests;
 mod watchdog;
 
 use std::collections::VecDeque;
-use std::mem;
 use std::time::Duration;
 
 pub use io::{Command, Input, Output, Remaining, Summary, WorkerEvent};
@@ -29,8 +29,6 @@ use watchdog::{Pause, Watchdog};
 
 /// How long the other nodes may take before the operator is told that this one waits for them.
 const SLOW_PEERS_NOTICE: Duration = Duration::from_secs(5);
-/// How long a node that leaves before the first round waits for the coordinator's answer.
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -291,32 +289,6 @@ impl Agent {
         self.leaving.is_none()
     }
 
-    fn on_signal(&mut self, now: Duration, signal: Signal, is_typed: bool) {
-        if !self.policy.stop_signals.contains(&signal) {
-            return self.workers.iter_mut().for_each(|workers| workers.forward(now, signal));
-        }
-        let is_repeat = mem::replace(&mut self.has_stop_signal, true);
-        self.set_suspended(now, false);
-        match &mut self.workers {
-            Some(workers) => workers.on_stop_signal(now, signal, is_repeat, is_typed),
-            None if is_repeat && signal.is_interrupt() => self.disconnect(),
-            None => {}
-        }
-        self.leave(now, Cause::Stopped(signal));
-    }
-
-    fn set_suspended(&mut self, now: Duration, is_suspended: bool) {
-        // Also after a SIGSTOP, of which SIGCONT is the only sign.
-        self.watchdog.restart(now);
-        self.note_suspended(now, is_suspended);
-        self.workers.iter_mut().for_each(|workers| workers.set_suspended(now, is_suspended));
-    }
-
-    fn note_suspended(&mut self, now: Duration, is_suspended: bool) {
-        self.is_suspended = is_suspended;
-        self.watchdog.set_pause(now, Pause::Suspended, is_suspended);
-    }
-
     /// Tells the coordinator that the workers here have reached a milestone, unless it knows.
     fn announce(&mut self, now: Duration, milestone: Milestone) {
         if self.state == State::Working && self.reach(now, milestone) {
@@ -334,34 +306,6 @@ impl Agent {
             self.workers.iter_mut().for_each(|workers| workers.follow_chief(now));
         }
         is_news
-    }
-
-    /// Asks the coordinator to end the job.
-    fn leave(&mut self, now: Duration, cause: Cause) {
-        if self.leaving.is_some() {
-            return;
-        }
-        self.leaving = Some(cause.clone());
-        let status = cause.status();
-        self.send(AgentMessage::Failure { cause, age: Duration::ZERO });
-        match self.state {
-            State::SettingUp => self.leave_at = Some(now + LEAVE_TIMEOUT),
-            // The coordinator that this node has now knows nothing of its last round.
-            _ if self.detached_by.is_some() => self.disconnect(),
-            State::BetweenRounds(_) | State::Planning | State::AwaitingStart(_) => {
-                // If `Start` is already on its way, the coordinator counts this node as done.
-                self.send(AgentMessage::Done { status, has_succeeded: false });
-                self.wait_for_others(now, State::AwaitingResult);
-            }
-            State::Working | State::AwaitingResult | State::Finished => {}
-        }
-    }
-
-    /// Goes on without the coordinator, which then takes this node for lost.
-    fn disconnect(&mut self) {
-        if self.result.is_none() && mem::take(&mut self.is_connected) {
-            self.outputs.push_back(Output::Disconnect);
-        }
     }
 
     /// Passes on what the workers' lifecycle has decided, and finishes if the job is over.
