@@ -11,6 +11,11 @@ pub use topology::{Accelerator, Endpoint, Node, Place, Position, Role, Topology,
 
 pub type Pairs = Vec<(String, String)>;
 
+/// The value of the first pair that has `key`.
+pub fn lookup<'a>(pairs: &'a Pairs, key: &str) -> Option<&'a str> {
+    pairs.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub command: Option<Command>,

@@ -12,7 +12,7 @@ use std::time::Duration;
 use muster_core::types::ChiefRole;
 use muster_engine::supervisor::Supervisor;
 
-use crate::contract::Place;
+use crate::contract::{Place, lookup};
 use crate::planning::{Assignment, Job};
 
 /// A key of a framework's preferences' `extra`.
@@ -26,7 +26,7 @@ const DIAL_INTERVAL: Duration = Duration::from_secs(1);
 const ANNOUNCEMENT_TIME: Duration = Duration::from_secs(4);
 
 fn scope<'a>(job: &'a Job) -> Option<&'a str> {
-    job.preferences.extra.iter().find(|(key, _)| key == ENDS_WITH_CHIEF).map(|(_, it)| it.as_str())
+    lookup(&job.preferences.extra, ENDS_WITH_CHIEF)
 }
 
 pub fn role(job: &Job) -> Option<ChiefRole> {

@@ -12,6 +12,7 @@ use muster_engine::supervisor::{Options, Supervisor};
 use super::ports::Ports;
 use super::run::Run;
 use super::{Stop, workers};
+use crate::contract::lookup;
 use crate::log;
 use crate::options::Choices;
 use crate::planning::{Job, Others, Planner};
@@ -131,8 +132,7 @@ pub(super) fn report_startup_error(
 
 fn hint<'a>(job: &'a Job) -> &'a str {
     let is_elastic = job.membership.is_some();
-    let platforms = job.topology.extra.iter().find(|(key, _)| key == HINT_KEY);
-    platforms.map_or(if is_elastic { ELASTIC_HINT } else { HINT }, |(_, hint)| hint)
+    lookup(&job.topology.extra, HINT_KEY).unwrap_or(if is_elastic { ELASTIC_HINT } else { HINT })
 }
 
 /// The store, and the address from which this node reaches it. Both may wait on a file or a name.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use muster_core::types::{Deadline, Scheduler};
 
-use crate::contract::Topology;
+use crate::contract::{Topology, lookup};
 use crate::options::Choices;
 
 const SIGNALS_EVERY_PROCESS: &str = "signals-every-process";
@@ -12,8 +12,7 @@ const DEADLINE: &str = "deadline";
 
 /// `now` is the time on the supervisor's clock.
 pub fn of(topology: &Topology, choices: &Choices, now: Duration) -> Scheduler {
-    let extra =
-        |key| topology.extra.iter().find(|(name, _)| name == key).map(|(_, it)| it.as_str());
+    let extra = |key| lookup(&topology.extra, key);
     // A grace period that somebody chose holds whatever time is left.
     let deadline = extra(DEADLINE).filter(|_| !choices.is_chosen("shutdown-timeout"));
     Scheduler {

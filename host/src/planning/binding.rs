@@ -8,7 +8,7 @@ use muster_engine::devices::{
 };
 
 use super::{Job, Planner};
-use crate::contract::{EnvChange, Slot};
+use crate::contract::{EnvChange, Slot, lookup};
 use crate::options::WorkerCount;
 use crate::refusal::Refusal;
 use crate::text::counted;
@@ -137,7 +137,7 @@ fn has_private_devices(job: &Job) -> bool {
 /// This member's place among those that are shown its private devices, and how many they are.
 fn private_share(job: &Job) -> (u32, u32) {
     let extra = job.topology.position().extra;
-    let stated = extra.iter().find(|(key, _)| key == DEVICE_SHARE).and_then(|(_, share)| {
+    let stated = lookup(&extra, DEVICE_SHARE).and_then(|share| {
         let (place, sharers) = share.split_once('/')?;
         Some((place.parse().ok()?, sharers.parse().ok()?))
     });

@@ -8,7 +8,7 @@ use muster_engine::store::StoreConfig;
 
 use super::reconcile::LOOPBACK;
 use super::{Assignment, Planner, store};
-use crate::contract::{Effects, Endpoint, Node, Pairs, Place, Position, Topology};
+use crate::contract::{Effects, Endpoint, Node, Pairs, Place, Position, Topology, lookup};
 use crate::options::Choices;
 use crate::plugin::Plugin;
 use crate::refusal::Refusal;
@@ -137,13 +137,12 @@ fn check_fixed(
     implied: Option<&str>,
     choices: &Choices,
 ) -> Result<Option<String>, Refusal> {
-    let reason = |key| extra.iter().find(|(name, _)| name == key).map(|(_, it)| it.as_str());
     let demands = demands(choices);
-    if let Some((reason, demand)) = reason(FIXED_MEMBERS).zip(demands.first()) {
+    if let Some((reason, demand)) = lookup(extra, FIXED_MEMBERS).zip(demands.first()) {
         let obstacle = format!("under {owner} no node can join or leave: {reason}");
         return Err(demand.refuse(choices, &obstacle, "Leave it out, and restart the whole job."));
     }
-    let reason = reason(FIXED_SIZE).or(implied);
+    let reason = lookup(extra, FIXED_SIZE).or(implied);
     if let Some((reason, demand)) = reason.zip(demands.iter().find(|it| it.moves_ranks)) {
         let obstacle = format!("under {owner} the job's size and ranks are fixed: {reason}");
         let remedy = "Leave it out. With --replace-timeout, a lost node may still come back.";
