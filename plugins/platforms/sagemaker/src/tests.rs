@@ -84,6 +84,20 @@ fn a_hyperparameter_that_cannot_be_served_is_refused_by_name() {
 }
 
 #[test]
+fn each_switch_chooses_its_framework_even_with_the_text_false() {
+    for (switch, value, framework) in [
+        ("mpi", "true", "mpirun"),
+        ("mpi", r#""False""#, "mpirun"),
+        ("pytorch_ddp", "true", "mpirun"),
+        ("distributed_dataparallel", "true", "mpirun"),
+        ("parameter_server", "true", "tensorflow"),
+    ] {
+        let node = node(&format!(r#""sagemaker_{switch}_enabled": {value}"#));
+        assert_eq!(lookup(&found(&node, &run()).options, "framework"), Some(framework), "{switch}");
+    }
+}
+
+#[test]
 fn a_switch_that_the_toolkit_would_pass_over_has_no_effect() {
     let lone = node(r#""sagemaker_parameter_server_enabled": "true""#)
         .with_file(RESOURCES, r#"{"current_host": "a", "hosts": ["a"]}"#);
