@@ -25,9 +25,15 @@ pub(super) struct PendingConnections {
     strangers: BTreeSet<(IpAddr, String)>,
     /// Whether the job has begun. Its own agents then give calls up as a matter of course.
     pub(super) expects_redials: bool,
+    /// Whether the job's other tasks poll the port, so that a silent caller is no stranger.
+    is_polled: bool,
 }
 
 impl PendingConnections {
+    pub(super) fn new(is_polled: bool) -> Self {
+        Self { is_polled, ..Self::default() }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.connections.len()
     }
@@ -64,7 +70,9 @@ impl PendingConnections {
     pub(super) fn drop_all(&mut self, fault: Option<PeerFault>, outputs: &mut Outputs) {
         while let Some((id, pending)) = self.connections.pop_first() {
             outputs.close(id, pending.connection);
-            fault.iter().for_each(|it| self.report_stranger(pending.source, it.clone(), outputs));
+            if let Some(fault) = fault.clone().filter(|_| !self.is_polled) {
+                self.report_stranger(pending.source, fault, outputs);
+            }
         }
     }
 
@@ -73,7 +81,7 @@ impl PendingConnections {
         outputs.close(id, connection);
         let is_given_up =
             matches!(fault, PeerFault::Closed | PeerFault::Reset | PeerFault::SlowToJoin);
-        if !(is_given_up && self.expects_redials) {
+        if !(is_given_up && (self.expects_redials || self.is_polled)) {
             self.report_stranger(source, fault, outputs);
         }
     }

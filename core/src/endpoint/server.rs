@@ -67,7 +67,7 @@ impl Server {
             redial_port: port.filter(|_| config.elasticity.is_some()),
             is_confirmed: false,
             own_call: None,
-            pending: PendingConnections::default(),
+            pending: PendingConnections::new(config.is_polled),
             sessions: Sessions::default(),
             next_heartbeat: now + heartbeat_interval(config.heartbeat_timeout),
         }

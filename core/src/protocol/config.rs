@@ -30,6 +30,8 @@ pub struct RendezvousConfig {
     pub framework_port: Option<u16>,
     /// Whether a store says who the coordinator is. Only an elastic job can have one.
     pub has_store: bool,
+    /// Whether tasks outside the rendezvous poll the coordinator's port. They say nothing there.
+    pub is_polled: bool,
     /// Whatever else all must agree on, such as the framework, by name.
     pub shared_settings: BTreeMap<Line, Line>,
     /// What to call the agents.
@@ -57,6 +59,7 @@ impl RendezvousConfig {
             elasticity: None,
             framework_port: None,
             has_store: false,
+            is_polled: false,
             shared_settings: BTreeMap::new(),
             names: Names { noun: "node", hosts: BTreeMap::new() },
             agent: AgentInfo {

@@ -35,6 +35,11 @@ pub fn role(job: &Job) -> Option<ChiefRole> {
     Some(if is_first { ChiefRole::Chief } else { ChiefRole::Follower })
 }
 
+/// Whether any of the job's tasks has no link, and so will [`watch`] the chief's port.
+pub fn is_polled(job: &Job) -> bool {
+    scope(job).is_some_and(|scope| scope == WITH_OUTSIDERS || !job.needs_rendezvous())
+}
+
 /// Has the supervisor told when the chief has finished, if no link will bring that news.
 pub fn watch(job: &Job, supervisor: &mut Supervisor) {
     let is_unlinked = role(job) == Some(ChiefRole::Follower) && !job.needs_rendezvous();
@@ -74,8 +79,8 @@ fn has_finished(host: &str, port: u16) -> bool {
 
 /// Tells the tasks that [`watch`] this node that the job has succeeded. It blocks meanwhile.
 pub fn announce(job: &Job) {
-    let has_callers = scope(job) == Some(WITH_OUTSIDERS) || !job.needs_rendezvous();
-    if role(job) != Some(ChiefRole::Chief) || !has_callers || job.topology.coordinator.is_none() {
+    if role(job) != Some(ChiefRole::Chief) || !is_polled(job) || job.topology.coordinator.is_none()
+    {
         return;
     }
     let (_, port) = Assignment::coordinator_address(&job.topology);

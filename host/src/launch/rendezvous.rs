@@ -11,7 +11,7 @@ use muster_engine::supervisor::{Options, Supervisor};
 
 use super::ports::Ports;
 use super::run::Run;
-use super::{Stop, workers};
+use super::{Stop, chief, workers};
 use crate::contract::lookup;
 use crate::log;
 use crate::options::Choices;
@@ -39,7 +39,8 @@ impl Run<'_> {
         let store = job.membership.as_ref().and_then(|membership| membership.store.as_ref());
         let opened = store.map(|store| self.serve_while(|_| open_store(store, &job.choices)));
         let (store, route) = opened.transpose()?.unzip();
-        let config = job.rendezvous_config(route.flatten(), || ports.claim())?;
+        let mut config = job.rendezvous_config(route.flatten(), || ports.claim())?;
+        config.is_polled = chief::is_polled(job);
         self.progress.is_past_rendezvous = true;
         let options = workers::supervision(&job.choices, self.planner.node.hostname());
         self.supervisor.join(config, store, &options).map_err(|outcome| {

@@ -108,6 +108,7 @@ impl Planner {
             elasticity: membership.map(|membership| membership.elasticity.clone()),
             framework_port: None,
             has_store: membership.is_some_and(|membership| membership.store.is_some()),
+            is_polled: false,
             policy: choices.supervision.policy(),
         })
     }

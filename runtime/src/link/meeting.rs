@@ -46,6 +46,7 @@ impl Meeting {
             elasticity: None,
             framework_port: None,
             has_store: false,
+            is_polled: false,
             shared_settings: self.terms,
             names: self.names,
             agent: self.card,

@@ -1,4 +1,5 @@
 mod lease;
 mod races;
 mod session;
+mod strangers;
 mod uplink;
