@@ -3,6 +3,8 @@
 use muster_sdk::{Effects, EnvChange, Launch, Layout, Refusal, Request, Worker};
 use serde_json::Value;
 
+use crate::SERVICES_FORMAT;
+
 pub const MASTER_AS_CHIEF: &str = "tensorflow.master-as-chief";
 
 pub fn pass_on(text: &str, layout: &Layout, master_as_chief: bool) -> Result<Launch, Refusal> {
@@ -26,7 +28,10 @@ pub fn pass_on(text: &str, layout: &Layout, master_as_chief: bool) -> Result<Lau
     } else {
         EnvChange::set("TF_CONFIG", text, format!("from {source}, passed on whole"))
     };
-    let warnings = if layout.topology.position().is_some() { hazards(&config) } else { Vec::new() };
+    // A platform that has parameter servers started was asked for that strategy.
+    let may_be_mirrored =
+        layout.topology.position().is_some() && layout.topology.native(SERVICES_FORMAT).is_none();
+    let warnings = if may_be_mirrored { hazards(&config) } else { Vec::new() };
     let effects = Effects { env: vec![change], warnings, ..Effects::default() };
     Ok(Launch::new(layout, effects, |_| Worker::new([])))
 }
