@@ -60,5 +60,5 @@ jobs:
         if: matrix.stages == 'api'
         with:
           path: /muster-dev
-          key: semver-checks-${{ hashFiles('scripts/common.sh') }}
+          key: semver-checks-${{ hashFiles('scripts/check-api') }}
       - run: .ci/run ${{ matrix.stages }}
