@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +62,15 @@ def other_python(name):
     if not venv:
         pytest.skip(f"needs the {name} environment, which scripts/test installs")
     return Path(venv) / "bin" / "python3"
+
+
+def wait_until(condition):
+    """Asks often at first, and then less often, since a condition may run a command."""
+    began = time.monotonic()
+    while not condition():
+        waited = time.monotonic() - began
+        assert waited < DEADLINE, "the condition never held"
+        time.sleep(min(0.01 + waited / 20, 0.1))
 
 
 def free_ports(count):

@@ -9,7 +9,7 @@ import sys
 import time
 
 import pytest
-from conftest import DEADLINE, MUSTER, Finished
+from conftest import DEADLINE, MUSTER, Finished, wait_until
 
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 NAMES = ["ash", "birch", "cedar"]
@@ -164,22 +164,13 @@ class Network:
         return members
 
     def wait_for(self, *files):
-        deadline = time.monotonic() + DEADLINE
-        while not all((self.directory / file).exists() for file in files):
-            assert time.monotonic() < deadline, f"still waiting for {files}"
-            time.sleep(0.02)
-
-    def wait_until(self, condition):
-        deadline = time.monotonic() + DEADLINE
-        while not condition():
-            assert time.monotonic() < deadline, "still waiting"
-            time.sleep(0.02)
+        wait_until(lambda: all((self.directory / file).exists() for file in files))
 
     def touch(self, file):
         (self.directory / file).touch()
 
     def run(self, node, *command):
-        subprocess.run([*self.enter(node), *command], env=self.env, check=True, timeout=DEADLINE)
+        self.call(node, *command).exited(0)
 
     def python(self, node, program):
         self.run(node, sys.executable, "-c", program)

@@ -6,11 +6,10 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 from pathlib import Path
 
 import pytest
-from conftest import DEADLINE, MUSTER, REPOSITORY, Running
+from conftest import MUSTER, REPOSITORY, Running, wait_until
 
 METHODS = ["spawn", "fork"]
 
@@ -84,13 +83,6 @@ def fake_driver(muster):
     command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
     subprocess.run(command, input=source, text=True, check=True)
     return library
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def touched(muster, *names):

@@ -5,10 +5,9 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import time
 
 import pytest
-from conftest import DEADLINE, MUSTER, REPOSITORY, Finished
+from conftest import DEADLINE, MUSTER, REPOSITORY, Finished, wait_until
 
 SCRIPT = REPOSITORY / "tests" / "slurm-cluster"
 EXAMPLES = REPOSITORY / "examples" / "schedulers"
@@ -26,13 +25,6 @@ row.update(host=socket.gethostname(), master=os.environ["MASTER_ADDR"])
 row.update(gpus=os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
 print("RESULT", json.dumps(row))
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
 
 
 def assert_reduced(job, world):

@@ -1,21 +1,25 @@
 """A parameter-server job ends when its chief has finished, although its servers never would."""
 
 import json
+import time
 
-from conftest import WORKERS, free_ports, needs
-from slurm import wait_until
+from conftest import WORKERS, free_ports, needs, wait_until
 
 RUN = ("run", "--framework", "tensorflow")
 
 
-def start_tasks(muster, arguments, jobs=("ps", "worker", "chief")):
+def task_starter(muster, arguments, jobs):
     cluster = {job: [f"127.0.0.1:{port}"] for job, port in zip(jobs, free_ports(len(jobs)))}
 
     def start(job):
         config = json.dumps({"cluster": cluster, "task": {"type": job, "index": 0}})
         return muster.start(*RUN, *arguments, env={"TF_CONFIG": config, "JOB": job})
 
-    return [start(job) for job in jobs]
+    return start
+
+
+def start_tasks(muster, arguments, jobs=("ps", "worker", "chief")):
+    return list(map(task_starter(muster, arguments, jobs), jobs))
 
 
 def shell(chief, others="exec sleep 1000"):
@@ -32,7 +36,17 @@ def test_every_task_of_a_real_job_ends(muster):
     assert "ignor" not in chief.finish().stderr
 
 
-def test_so_they_do_without_a_roll_call_while_an_evaluator_goes_on(muster):
+def test_a_server_that_dials_during_the_roll_call_is_not_called_a_stranger(muster):
+    start = task_starter(muster, shell("true"), ("ps", "worker", "chief"))
+    ps, chief = start("ps"), start("chief")
+    # The server dials once a second, and the roll call stays open until the worker comes.
+    time.sleep(4)
+    start("worker").finish().exited(0)
+    ps.finish().exited(0)
+    assert "stranger" not in chief.finish().exited(0).stderr
+
+
+def test_every_task_ends_without_a_roll_call_while_an_evaluator_goes_on(muster):
     jobs = ("evaluator", "ps", "worker", "chief")
     evaluator, *tasks = start_tasks(muster, ["--no-roll-call", *shell("true")], jobs)
     for task in tasks:

@@ -5,8 +5,8 @@ import re
 import signal
 
 import pytest
-from conftest import WORKERS, needs
-from python_job import METHODS, descendants, fake_driver, program, touched, wait_until
+from conftest import WORKERS, needs, wait_until
+from python_job import METHODS, descendants, fake_driver, program, touched
 
 FORK = ("run", "--start-method", "fork")
 

@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from conftest import REPOSITORY
+from conftest import REPOSITORY, wait_until
 from network import PRELUDE, built_network  # noqa: F401
 
 # Each worker notes its place, and saves when it is stopped.
@@ -143,7 +143,7 @@ def test_a_job_shrinks_at_once_and_grows_after_its_workers_have_saved(network):
 def test_a_range_starts_after_the_last_call_and_keeps_to_multiples(network):
     members = [start(network, n, "--nnodes 2:4 --node-multiple 2 --last-call 3") for n in range(3)]
     assert len(set(hosts(network, 0, 2))) == 2
-    network.wait_until(lambda: any("is a spare" in it.read("stderr") for it in members))
+    wait_until(lambda: any("is a spare" in it.read("stderr") for it in members))
     finish(network, members)
 
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import REPOSITORY, WORKERS, Finished, needs, other_python
+from conftest import REPOSITORY, WORKERS, Finished, needs, other_python, wait_until
 from network import built_network  # noqa: F401
 from slurm import EXAMPLES, REPORT, assert_reduced
 
@@ -134,7 +134,7 @@ def grid_engine(network):
         exec sleep infinity
     """
     daemon = network.serve(0, master, env)
-    network.wait_until(lambda: daemon.poll() is not None or (home / "master.up").exists())
+    wait_until(lambda: daemon.poll() is not None or (home / "master.up").exists())
     assert daemon.poll() is None, (home / "daemons.0").read_text()
     for node in (1, 2):
         network.serve(node, "mount -t tmpfs tmpfs /run; sge_execd; exec sleep infinity", env)

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from conftest import REPOSITORY
+from conftest import REPOSITORY, wait_until
 from network import built_network  # noqa: F401
 
 UNTOUCHED = "trap 'echo touched' TERM; ready; await end"
@@ -70,7 +70,7 @@ def test_exchanges_in_flight_complete_once(network, token):
     members = [network.start(node, script, flags, env=env) for node in range(3)]
     network.wait_for("ready.0", "ready.1", "ready.2")
     network.filter(0, f"numgen inc mod 20 == 0 {RESET}")
-    network.wait_until(lambda: members[1].read("stderr").count("works again") >= 5)
+    wait_until(lambda: members[1].read("stderr").count("works again") >= 5)
     network.reconnect(0)
     network.touch("end")
     assert len({member.ends(0).stdout.partition("exchanges:")[2] for member in members}) == 1

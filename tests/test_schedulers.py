@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from conftest import REPOSITORY, needs
+from conftest import REPOSITORY, needs, wait_until
 from slurm import (  # noqa: F401
     EXAMPLES,
     MPICH,
@@ -14,7 +14,6 @@ from slurm import (  # noqa: F401
     assert_reduced,
     built_cuda_double,
     cluster,
-    wait_until,
 )
 
 RUN = "muster run report.py"

@@ -1,8 +1,8 @@
 """The manual's batch scripts under the real Slurm, as nodes are lost and jobs are pre-empted."""
 
 import pytest
-from conftest import needs
-from slurm import EXAMPLES, cluster, wait_until  # noqa: F401
+from conftest import needs, wait_until
+from slurm import EXAMPLES, cluster  # noqa: F401
 
 # It saves when it is stopped, and otherwise trains until the file `finish` gives it a status.
 TRAINER = """

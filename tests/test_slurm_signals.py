@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from slurm import cluster, wait_until  # noqa: F401
+from conftest import wait_until
+from slurm import cluster  # noqa: F401
 
 # Notes each signal. It saves once it has had one and the file `go` exists.
 TRAINER = """

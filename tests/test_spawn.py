@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from conftest import WORKERS, free_ports, needs
+from conftest import WORKERS, free_ports, needs, wait_until
 from python_job import (
     METHODS,
     fake_driver,
@@ -12,7 +12,6 @@ from python_job import (
     python,
     start_python,
     touched,
-    wait_until,
 )
 
 both_methods = pytest.mark.parametrize("method", METHODS)

@@ -7,8 +7,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from conftest import MUSTER
-from python_job import METHODS, descendants, is_alive, program, touched, wait_until
+from conftest import MUSTER, wait_until
+from python_job import METHODS, descendants, is_alive, program, touched
 from watching import ask, says
 
 # The first attempt runs until it is told to fail, and the second reports.

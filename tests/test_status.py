@@ -11,8 +11,8 @@ import urllib.parse
 import urllib.request
 
 import pytest
-from conftest import DEADLINE, MUSTER, free_ports
-from python_job import program, touched, wait_until
+from conftest import DEADLINE, MUSTER, free_ports, wait_until
+from python_job import program, touched
 from watching import ask, report_of, says, status_when, validated
 
 FAILS_ONCE = """

@@ -6,8 +6,8 @@ import shutil
 import signal
 
 import pytest
+from conftest import wait_until
 from pods import SWITCH_ADDRESS, built_switch, started_api_server, started_pods  # noqa: F401
-from slurm import wait_until
 from stores import Authority, Etcd
 
 # It leaves the file ATTEMPT.HOST, which holds its rank, and works until the file `finish` exists.

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from conftest import WORKERS, needs
+from conftest import WORKERS, needs, wait_until
 from network import built_network  # noqa: F401
 from stores import Etcd
 
@@ -29,10 +29,10 @@ def test_a_job_outlives_any_of_its_nodes_and_ends_with_the_right_weights(network
             numbers = sorted(int(file.name.split(".")[1]) for file in firsts)
             return [number for number in numbers if number > max(attempts, default=-1)]
 
-        network.wait_until(finished_a_step)
+        wait_until(finished_a_step)
         attempts.append(finished_a_step()[0])
         files = [network.directory / f"trained.{attempts[-1]}.{n}.of.{size}" for n in range(size)]
-        network.wait_until(lambda: all(file.is_symlink() for file in files))
+        wait_until(lambda: all(file.is_symlink() for file in files))
         return [os.readlink(file) for file in files]
 
     with Etcd(

@@ -2,8 +2,7 @@
 
 import json
 
-from conftest import REPOSITORY
-from python_job import wait_until
+from conftest import REPOSITORY, wait_until
 
 
 def ask(muster, job, command="status"):
