@@ -63,14 +63,16 @@ install_conda() {
 
 # uv installs the large frameworks several times faster than pip does.
 install_python() {
-    local version=0.14.0 base=$requirements/$1.conda.txt uv
+    local version=0.14.0 base=$requirements/$1.conda.txt without_deps=$requirements/$1.no-deps.txt uv install
     uv=$(cached uv install_uv "$version" <<<"$version")/bin/uv || return
     if [[ -e $base ]] && command -v micromamba >/dev/null; then
         install_conda "$base" "$2" || return
     else
         python3 -m venv "$2" || return
     fi
-    "$uv" pip install --quiet --no-cache --system-certs --python "$2/bin/python" --requirement "$requirements/$1.txt"
+    install=("$uv" pip install --quiet --no-cache --system-certs --python "$2/bin/python")
+    "${install[@]}" --requirement "$requirements/$1.txt" || return
+    [[ ! -e $without_deps ]] || "${install[@]}" --no-deps --requirement "$without_deps"
 }
 
 install_npm() {
@@ -85,7 +87,7 @@ unpack_debian() (
 
 # Prints the directory of a Python environment that holds tests/requirements/NAME.txt.
 python_environment() {
-    cached "$1" install_python "$1" < <(python3 --version && cat "$requirements/$1.txt" "$requirements/$1.conda.txt" 2>/dev/null)
+    cached "$1" install_python "$1" < <(python3 --version && cat "$requirements/$1".{txt,conda.txt,no-deps.txt} 2>/dev/null)
 }
 
 # Each of these prints the directory that holds tests/requirements/NAME.txt. Without its installer it
@@ -103,20 +105,6 @@ npm_environment() {
 debian_environment() {
     [[ $(id -u) == 0 ]] && command -v apt-get >/dev/null || return 0
     cached "$1" unpack_debian "$requirements/$1.txt" < <(cat "$requirements/$1.txt")
-}
-
-# Prints the path of cargo-semver-checks. A debug build is ready minutes sooner, and is fast enough.
-semver_checks() {
-    local version=0.51.0
-    local prefix=$cache/cargo-semver-checks-$version
-    if [[ ! -x $prefix/bin/cargo-semver-checks ]]; then
-        echo "Installing cargo-semver-checks $version into $prefix" >&2
-        # Its manifest has even a debug build optimise every dependency.
-        CARGO_PROFILE_DEV_DEBUG=0 cargo install --quiet --locked --debug --root "$prefix" \
-            --config 'profile.dev.package."*".opt-level=0' \
-            --version "$version" cargo-semver-checks >&2 || return
-    fi
-    echo "$prefix/bin/cargo-semver-checks"
 }
 
 # Makes the directory $2 hold the files of $1. Those that are equal keep their times, so that cargo

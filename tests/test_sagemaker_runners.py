@@ -18,6 +18,24 @@ chosen = runner.get(runner.RunnerType[sys.argv[1]])
 print("COMMAND", json.dumps(chosen._create_command()))
 """
 
+# Prints the TF_CONFIG that the TensorFlow container would give the script, and the parameter server
+# that it would start. Nothing is started, so the container needs no TensorFlow.
+ASK_CONTAINER = """
+import json, sys
+from unittest import mock
+tf = sys.modules["tensorflow"] = mock.Mock(**{"train.ClusterSpec": dict})
+from sagemaker_tensorflow_container import training
+from sagemaker_training import environment
+training.entry_point = training.multiprocessing = training._wait_until_master_is_down = mock.Mock()
+training.train(environment.Environment(), [])
+config = json.loads(training.entry_point.run.call_args.kwargs["env_vars"]["TF_CONFIG"])
+servers = [
+    [call.args[0], call.kwargs["job_name"], call.kwargs["task_index"]]
+    for call in tf.distribute.Server.call_args_list
+]
+print("ANSWER", json.dumps([config, servers]))
+"""
+
 
 def make_job(base, host, script, hyperparameters, prefix, hosts=HOSTS, kind="ml.c5.xlarge"):
     resources = {"current_host": host, "hosts": hosts, "network_interface_name": "eth0"}
@@ -73,6 +91,20 @@ def test_a_parameter_server_outlasts_the_worker_beside_it(network):
     switches = {"sagemaker_parameter_server_enabled": "true"}
     for member in train(network, "tf_early_worker.py", switches, sys.prefix)[1]:
         member.ends(0)
+
+
+@pytest.mark.parametrize("switch", ["parameter_server", "multi_worker_mirrored_strategy"])
+@pytest.mark.parametrize("host", ["ash", "birch", "cedar"])
+def test_tf_config_is_the_tensorflow_containers(muster, tmp_path, switch, host):
+    switches, hosts = {f"sagemaker_{switch}_enabled": "true"}, ["birch", "cedar", "ash"]
+    job = make_job(tmp_path, host, "tf_parameter_server.py", switches, venv("sagemaker"), hosts)
+    asked = job.run("python3", "-c", ASK_CONTAINER).exited(0).stdout
+    config, servers = json.loads(asked.partition("ANSWER ")[2])
+    plan = json.loads(muster("plan", "--json", env=job.env).exited(0).stdout)
+    assert [json.loads(worker["env"]["TF_CONFIG"]) for worker in plan["workers"]] == [config]
+    own = [json.loads(service["argv"][-1]) for service in plan.get("services", [])]
+    assert [[it["cluster"], it["task"]["type"], it["task"]["index"]] for it in own] == servers
+    assert not [warning for warning in plan["warnings"] if "MirroredStrategy" in warning]
 
 
 def mpirun_settings(words):
