@@ -179,6 +179,7 @@ fn config(index: u32, nodes: u32, port: u16, elasticity: Option<Elasticity>) -> 
         framework_port: elasticity.is_some().then_some(20_000),
         elasticity,
         has_store: false,
+        is_polled: false,
         shared_settings: [("the framework".into(), "torch".into())].into(),
         names: Names { noun: "node", hosts: BTreeMap::new() },
         agent: AgentInfo {

@@ -41,7 +41,8 @@ fn complete_the_rendezvous(coordinator: &mut Endpoint) {
 
 #[test]
 fn a_silent_caller_is_a_stranger_unless_the_jobs_own_tasks_poll_the_port() {
-    let endings: [(PeerFault, fn(&mut Endpoint)); _] = [
+    type Ending = fn(&mut Endpoint);
+    let endings: [(PeerFault, Ending); _] = [
         (PeerFault::Closed, |it| it.handle(NOW, Input::Closed(CALL, PeerFault::Closed))),
         (PeerFault::Reset, |it| it.handle(NOW, Input::Closed(CALL, PeerFault::Reset))),
         (PeerFault::SlowToJoin, |it| it.handle(HANDSHAKE_TIMEOUT, Input::Tick)),
