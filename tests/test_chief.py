@@ -23,7 +23,16 @@ def start_tasks(muster, arguments, jobs=("ps", "worker", "chief")):
 
 
 def shell(chief, others="exec sleep 1000"):
-    script = f'if [ "$JOB" = chief ]; then sleep 2; {chief}; else {others}; fi'
+    """Like a real chief, this one cannot finish before the server and the worker are up."""
+    script = f"""
+        touch "$JOB.up"
+        if [ "$JOB" = chief ]; then
+            until [ -e ps.up ] && [ -e worker.up ]; do sleep 0.1; done
+            sleep 1; {chief}
+        else
+            {others}
+        fi
+    """
     return ["sh", "-c", script]
 
 
@@ -39,8 +48,10 @@ def test_every_task_of_a_real_job_ends(muster):
 def test_a_server_that_dials_during_the_roll_call_is_not_called_a_stranger(muster):
     start = task_starter(muster, shell("true"), ("ps", "worker", "chief"))
     ps, chief = start("ps"), start("chief")
+    wait_until(lambda: "is missing" in chief.stderr.read_text())
+    wait_until((muster.directory / "ps.up").exists)
     # The server dials once a second, and the roll call stays open until the worker comes.
-    time.sleep(4)
+    time.sleep(2)
     start("worker").finish().exited(0)
     ps.finish().exited(0)
     assert "stranger" not in chief.finish().exited(0).stderr
