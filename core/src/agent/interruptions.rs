@@ -27,7 +27,7 @@ impl Agent {
     }
 
     pub(super) fn set_suspended(&mut self, now: Duration, is_suspended: bool) {
-        // Also after a SIGSTOP, of which SIGCONT is the only sign.
+        // The watchdog restarts after a SIGSTOP too, of which SIGCONT is the only sign.
         self.watchdog.restart(now);
         self.note_suspended(now, is_suspended);
         self.workers.iter_mut().for_each(|workers| workers.set_suspended(now, is_suspended));

@@ -39,7 +39,7 @@ impl Restarts {
     pub(super) fn take(&mut self, duration: Duration, has_trained: bool) -> Restart {
         self.used += 1;
         self.crashes = if has_trained || duration >= STABLE_AFTER { 0 } else { self.crashes + 1 };
-        // Nothing for one crash, which may be bad luck; then twice as long each time.
+        // One crash may be bad luck, and gets no delay. Each further crash doubles the delay.
         let delay = self.crashes.checked_sub(2).map_or(Duration::ZERO, |doublings| {
             FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_BACKOFF)
         });

@@ -42,7 +42,7 @@ pub fn overview(
         overview.stacks.sort_by_cached_key(|group| !is_awaited(group));
     }
     if overview.stacks.len() > MAX_STACK_GROUPS {
-        // The rarest and the commonest say most.
+        // The rarest and the commonest stacks tell the most, so those in between are dropped.
         overview.stacks.drain(MAX_STACK_GROUPS / 2..overview.stacks.len() - MAX_STACK_GROUPS / 2);
     }
     overview

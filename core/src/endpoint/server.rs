@@ -291,7 +291,7 @@ impl Server {
         match self.sessions.latest_call(id) {
             Some(latest) if call.connection < latest.connection => Err(None),
             Some(latest) if call.session == latest.session => Ok((id, call)),
-            // The agent has given its session up. It calls again, and by then the job has too.
+            // The agent has given up its session, so it counts as lost. Its next call joins afresh.
             Some(_) => {
                 self.coordinator.handle_loss(now, id, PeerFault::Closed, Duration::ZERO);
                 Err(None)

@@ -339,8 +339,8 @@ impl Established {
         // A coordinator that had stopped hearing this node is that much closer to going on without
         // it. One heartbeat is always unanswered, since each counts itself.
         let unheard = self.unheard.saturating_sub(1).min(HEARTBEATS_PER_TIMEOUT);
-        // So is one that ran while this node was paused. It may have been paused too, though, and
-        // so gets a few more heartbeats in which to answer.
+        // The same holds for a coordinator that ran while this node was paused. It may have been
+        // paused too, though, so it gets a few more heartbeats in which to answer.
         let most = (HEARTBEATS_PER_TIMEOUT - HEARTBEATS_AFTER_PAUSE)
             .saturating_sub(self.session.unanswered() + unheard);
         let intervals = if may_be_replaced { due.min(most).max(1) } else { 1 };

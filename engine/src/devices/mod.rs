@@ -193,7 +193,7 @@ fn or_other_gpus(found: Devices, root: &DeviceRoot) -> Devices {
         return found;
     }
     let variable = |name: &str| std::env::var(name).ok();
-    // Whoever hides every GPU knows that they are there.
+    // A user who hides every GPU needs no warning that muster counts none.
     let lists = [rocm::RUNTIME_VARIABLE].into_iter().chain(rocm::HIP_VARIABLES);
     let is_hidden =
         lists.map(variable).any(|list| VisibleDevices::new(list.as_deref()).hides_all());

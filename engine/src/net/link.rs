@@ -111,7 +111,7 @@ impl Link {
 
 impl LinkThread {
     fn receive(&mut self) -> Vec<LinkEvent> {
-        // It fails only if nothing has come.
+        // The read fails only if the link's thread has sent nothing.
         let _ = rustix::io::read(&*self.ready, &mut [0; 8]);
         let mut events = Vec::new();
         loop {

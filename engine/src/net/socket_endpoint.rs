@@ -216,7 +216,7 @@ impl SocketEndpoint {
         let answer = Arc::clone(&pending);
         thread::Builder::new().name(name.into()).spawn(move || {
             answer.get_or_init(call);
-            // It fails only if the endpoint is gone.
+            // Waking fails only if the endpoint is gone.
             let _ = waker.wake();
         })?;
         Ok(Some(pending))

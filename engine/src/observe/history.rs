@@ -44,7 +44,7 @@ impl Outcome {
     pub(crate) fn of_step(step: Attempt, epoch: SystemTime) -> Self {
         let mut result = step.result.clone();
         if let (Ending::Stopped(signal), 0) = (result.ending(), result.status) {
-            // However politely the step left, the job has not run.
+            // Even if the stopped step exited 0, the job has not run.
             result.status = signal.status();
         }
         Self {

@@ -32,7 +32,7 @@ impl Outcome {
         let (cause, diagnosis) =
             (self.ending_cause()?, self.result.diagnosis.as_deref().map(describe_diagnosis));
         let cause = match diagnosis {
-            // The worker whose collective timed out is only the messenger.
+            // The awaited rank comes first, since the worker that timed out is not to blame.
             Some(diagnosis) if self.result.failed_worker().is_some() => {
                 format!("{diagnosis}\n{cause}")
             }

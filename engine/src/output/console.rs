@@ -193,7 +193,7 @@ impl Console {
 
     fn serve_waiting(&mut self, now: Instant) {
         self.contested = None;
-        // Whole lines first, or an endless line would take the floor straight back.
+        // Whole lines go first, or an endless line would block the others again at once.
         for id in 0..self.sources.len() {
             if self.sources[id].whole > 0 && self.may_write(id) {
                 self.write_whole_lines(id, now);
@@ -216,7 +216,7 @@ impl Console {
             match source.shown.take() {
                 Some(shown) if has_floor && is_bar => bar::draw(out, &source.tag, line, shown),
                 Some(shown) if has_floor => out.extend_from_slice(&line[shown..]),
-                // It was shown in full before it lost the floor.
+                // The line was shown in full before others interrupted it.
                 Some(shown) if shown == line.len() => continue,
                 _ if is_bar => {
                     let from = if source.draws_bars { 0 } else { bar::last_frame(line) };
@@ -276,7 +276,7 @@ impl Source {
     }
 
     fn keep_last_frame(&mut self) {
-        // Its `\r` stays too, to mark the line as a bar.
+        // The last frame keeps its `\r`, which marks the line as a bar.
         self.held.drain(..bar::last_frame(&self.held).saturating_sub(1));
         self.shown = None;
     }

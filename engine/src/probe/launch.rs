@@ -36,7 +36,8 @@ pub(super) fn add_setting(
 pub(crate) fn for_spawning(process: &Process, directory: &Path) -> Process {
     let mut process = process.clone();
     let command = PythonCommand::parse(&process.argv).filter(|it| it.is_python(OsStr::new("")));
-    // Nothing would take the variables away again, and a colon would split the directory in two.
+    // Without the probe nothing would restore the variables. A colon would split the directory into
+    // two entries of the search path.
     if command.is_some_and(|it| it.ignores_search_path())
         || directory.as_os_str().as_encoded_bytes().contains(&b':')
     {

@@ -255,7 +255,7 @@ impl Probes {
                     longest_wait = longest_wait.max(connection.state.longest_wait(now))
                 }
                 Activity::Debugged => is_debugging = true,
-                // It may be killed before anyone asks where it was.
+                // An unresponsive worker may be killed before anyone asks for its stack.
                 Activity::Unresponsive
                     if last.activity != activity && !connection.state.has_dump() =>
                 {

@@ -150,7 +150,7 @@ pub(crate) fn make_room_for(workers: usize) {
 
 /// Runs in the child, before it executes the program.
 fn prepare_child(attachment: Attachment, cpus: Option<&CpuSet>) -> io::Result<()> {
-    // The last defence, for when the guard and the supervisor are killed together.
+    // This ends the worker even if the guard and the supervisor are killed together.
     set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     match attachment {
         Attachment::Pipes => drop(setsid()?),

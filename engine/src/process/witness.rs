@@ -46,7 +46,7 @@ impl Witness {
 impl Drop for Witness {
     fn drop(&mut self) {
         if let Some(child) = &mut self.0 {
-            // These fail only if it is gone already.
+            // Killing and waiting fail only if the witness is gone already.
             let _ = child.kill().and_then(|()| child.wait());
         }
     }

@@ -129,7 +129,7 @@ impl Supervisor {
                 "restarts will be cold: the worker has the terminal"
             );
         }
-        // As they were planned, without this round's sockets.
+        // Standbys are modelled on the workers as planned, without this round's sockets.
         let models = if wants_standbys && !has_terminal { workers.clone() } else { Vec::new() };
 
         let control = ControlSocket::open(

@@ -31,7 +31,7 @@ impl Supervisor {
                 return;
             };
             match (gpus.unfitness(&self.node.host, false), gpus.memory_still_taken()) {
-                // With nothing to take its place, a first attempt is worth a try.
+                // No other node can replace this one, so the first attempt is worth a try.
                 (Some(problem), _)
                     if round == Round(0) && !self.node.is_elastic && !gpus.has_fatal_error() =>
                 {

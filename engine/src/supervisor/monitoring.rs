@@ -115,7 +115,7 @@ impl Supervisor {
             Event::Training => {
                 self.node.standbys.iter_mut().for_each(|it| it.note_training(Instant::now()))
             }
-            // Every node hears of them, and one is enough to say so.
+            // Every node gets the findings, and only the first logs them.
             Event::Findings(findings) if self.is_first_node() => {
                 observe::log_stragglers(&self.node.history.findings, findings)
             }

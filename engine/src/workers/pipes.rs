@@ -117,7 +117,7 @@ impl Pipes {
         self.read(router, now, inputs);
         for index in 0..self.pipes.len() {
             let fd = self.pipes[index].fd.as_ref().filter(|_| choose(&self.pipes[index]));
-            // Only what is there now: another process may hold the pipe open, and go on writing.
+            // Only the bytes that are there now are read, since another process may go on writing.
             let mut left = fd.and_then(|fd| ioctl_fionread(fd).ok()).unwrap_or(0) as usize;
             while left > 0 {
                 left = left.saturating_sub(self.transfer(index, router, now, inputs).max(1));

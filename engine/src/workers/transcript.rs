@@ -139,7 +139,7 @@ impl Traceback {
 
     fn explains(&self, exit: Exit, now: Instant) -> bool {
         let lived = now - self.began;
-        // Statuses, and not signals, since a wrapper script reports the one as the other.
+        // Statuses are compared, since a wrapper script reports its child's signal as a status.
         let is_signal = |signal: Signal| exit.status() == signal.status();
         match exit.status() {
             // Python's own: an exception, a failed flush after one, Ctrl-C, or an abort at exit.

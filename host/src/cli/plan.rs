@@ -62,7 +62,7 @@ impl Format {
         verdicts.iter_mut().for_each(|verdict| verdict.reason = log::mask(&verdict.reason));
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if self.explain && !self.json && !verdicts.is_empty() {
-            // Printed at once, because it is wanted most when a refusal follows.
+            // The explanation is printed at once, because it is wanted most when a refusal follows.
             let mut out = String::new();
             present::explain_platforms(&mut out, &verdicts)?;
             print(&out)?;

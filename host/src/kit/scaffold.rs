@@ -102,7 +102,7 @@ impl Project<'_> {
             ["common".into(), language.into(), kind.to_string(), format!("{language}_{kind}")];
         let filled = archive()?.into_iter().filter_map(|(path, text)| {
             let in_folder = |folder: &String| path.strip_prefix(&format!("templates/{folder}/"));
-            // These names would mean something to the tools around the templates themselves.
+            // The templates have other file names, so that cargo and git take no notice of them.
             let path = folders.iter().find_map(in_folder)?.trim_end_matches(".in");
             Some((path.replace("gitignore", ".gitignore"), self.fill_in(&text)))
         });

@@ -127,7 +127,7 @@ pub(super) fn report_startup_error(
     tracing::info!("telling the other nodes, if they can be reached within {join_timeout:?}");
     let config =
         RendezvousConfig { startup_error: Some(Paragraph::new(cause)), join_timeout, ..config };
-    // It can only end badly, and this node has its status already.
+    // The roll call can only fail now, and this node has its status already.
     let _ = supervisor.join(config, None, &Options::default());
 }
 

@@ -58,13 +58,13 @@ pub struct TorchrunOptions {
     )]
     duplicate_stderr_filters: Option<String>,
 
-    // These tune machinery that muster does not have.
+    // The next flags tune parts of torchrun that muster does not have.
     #[arg(long, alias = "monitor_interval", value_name = "SECONDS", value_parser = values::duration, hide = true)]
     monitor_interval: Option<Duration>,
     #[arg(long, alias = "exit_barrier_timeout", value_name = "SECONDS", value_parser = values::duration, hide = true)]
     exit_barrier_timeout: Option<Duration>,
 
-    // These are refused by name.
+    // The next flags are refused by name.
     #[arg(long, alias = "logs_specs", value_name = "NAME", value_parser = log_layout, hide = true)]
     logs_specs: Option<String>,
     #[arg(long, alias = "event_log_handler", value_name = "NAME", value_parser = event_handler, hide = true)]

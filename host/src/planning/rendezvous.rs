@@ -55,7 +55,8 @@ impl Planner {
         let topology = reconcile(answer.topology, &choices, &self.node.hostname()).ok()?;
         let membership = self.membership(&topology, &choices).ok()?;
         let membership = membership.as_ref();
-        // What this node has refused may be the way to the store, and a lone node has no others.
+        // This node cannot tell others if it is alone, or if only a store knows where they are: the
+        // store's settings may be what it has refused.
         let has_no_address = membership.is_some_and(|it| it.coordinator().is_none());
         if has_no_address || !needs_rendezvous(&topology, membership, &choices) {
             return Some(Others::None);
@@ -183,7 +184,7 @@ impl Job<'_> {
     ) -> Result<(), Refusal> {
         let listed = config.agent.node_rank.and_then(|rank| topology.node(rank));
         let listed = listed.map(|node| node.address.host.clone());
-        // The way to a store on this very host says nothing of how other hosts reach it.
+        // The route to a store on this very host does not show how other hosts reach this one.
         let is_telling = |route: &String| listed.is_none() || !is_loopback(route);
         let name = (self.choices.membership.local_addr.clone())
             .or(route.map(|host| host.as_str().to_owned()).filter(is_telling))

@@ -159,7 +159,7 @@ impl Planner {
         let (decides, reason) = self.ask(platform, request, &mut rival);
         search.warnings.append(&mut rival.warnings);
         if let (Some(theirs), Some(ours)) = (rival.lone_answer(), search.lone_answer()) {
-            // They may tell of a group that the node cannot join.
+            // The other platform's warnings may tell of a group that the node cannot join.
             ours.effects.warnings.append(&mut theirs.effects.warnings);
             return (false, format!("it finds no group, and {winner} comes first"));
         }

@@ -99,7 +99,7 @@ impl Repository {
             [("org.opencontainers.image.title".into(), format!("{}.wasm", file.manifest.name))];
         let layers =
             [ImageLayer::new(file.component.clone(), LAYER_TYPE.into(), Some(title.into()))];
-        // It has no date, so that one file always gives one digest.
+        // The description has no date, so that one file always gives one digest.
         let description = json!({
             "architecture": "wasm",
             "os": "wasip2",

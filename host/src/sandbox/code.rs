@@ -122,7 +122,7 @@ impl Portable {
                 None => thread::sleep(POLL),
             }
         };
-        // Another may have finished between the look and the lock.
+        // Another muster may have compiled the plugin before this one got the lock.
         if let Some(native) = entry.read() {
             return Ok(native);
         }

@@ -91,7 +91,7 @@ fn call<T, V: View>(
 ) -> Call<T, V::Denial> {
     let prepared = code.load().and_then(|component| {
         let mut store = fresh_store(component.engine(), view)?;
-        // It takes a thread, which the built-in plugins give no reason to start.
+        // The stopwatch needs a thread, and the built-in plugins are trusted to do without it.
         let stopwatch = (!code.is_built_in()).then(|| Stopwatch::start(&mut store)).transpose()?;
         Ok((component, store, stopwatch))
     });

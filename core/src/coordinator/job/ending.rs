@@ -23,7 +23,7 @@ impl Job {
             }
             _ => conclusion.result.clone(),
         };
-        // The worker whose collective timed out first is only the messenger.
+        // A worker whose collective timed out is not to blame. The awaited rank is.
         let suspect = match (self.account_for(&mut result, outbox), &result.diagnosis) {
             (awaited, Some(_)) => awaited.map(|id| (id, true)),
             (_, None) => blamed

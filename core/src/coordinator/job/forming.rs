@@ -32,7 +32,7 @@ impl Job {
         let size = config.elasticity.as_ref().and_then(|rules| rules.size_for(count));
         let mut job = Self::new(config, members.own_id(), pool, 0);
         if config.elasticity.is_none() {
-            // First, so that the port is free for the framework before anyone is told to go on.
+            // The port is closed first, so that the framework can have it before any node goes on.
             outbox.push(Output::StopAdmitting);
         }
         job.form_round(now, size.unwrap_or(count), outbox);
@@ -47,7 +47,7 @@ impl Job {
         Succession { round, survivors, loss, histories }: Succession,
         outbox: &mut Outbox,
     ) -> Self {
-        // Each node is lost until it calls.
+        // Each node counts as lost until it calls the new coordinator.
         let lose = |history: NodeHistory| match history.state {
             NodeState::Active | NodeState::Spare => {
                 NodeHistory { state: NodeState::Lost, ..history }

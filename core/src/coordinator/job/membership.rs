@@ -92,7 +92,7 @@ impl Job {
             current.state.note_done(index, 0, false);
             self.fail(now, age, Some(index), blame, outbox);
         } else {
-            // Its part is done, so this round can end without it.
+            // The lost node's workers had finished, so this round can end without the node.
             current
                 .state
                 .assume_quiet_from(index, now.saturating_add(hang_timeout.unwrap_or_default()));
@@ -149,7 +149,7 @@ impl Job {
         } else {
             self.pool.departures.insert(id, Departure { blame: blame.clone(), since: now });
         }
-        // A spare that coordinates takes the round with it.
+        // A spare's departure leaves the round alone, unless that spare is the coordinator.
         if !ends_job && index.is_none() && id != self.own_id {
             return self.review_by(now);
         }

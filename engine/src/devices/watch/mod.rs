@@ -72,7 +72,7 @@ pub(super) fn serve_if_watching_child() {
     if let Some(descriptor) = arguments.next().and_then(|it| it.to_str()?.parse::<RawFd>().ok()) {
         // SAFETY: the parent has passed this descriptor for this use alone.
         let channel = unsafe { UnixStream::from_raw_fd(descriptor) };
-        // Every end of this is the parent's to notice, by the closed channel.
+        // However serving ends, the parent notices when the channel closes.
         let _ = serve(&channel);
     }
     process::exit(0);

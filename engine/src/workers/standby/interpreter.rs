@@ -73,7 +73,7 @@ impl Interpreter {
     /// Hands the process over. The channel stays, for what the worker finds out later.
     pub(super) fn take_worker(&mut self) -> Option<WarmWorker> {
         let channel = self.channel.try_clone_stream().and_then(Channel::new).ok()?;
-        // Again, for a thread that was being created the first time.
+        // The priority is restored again, for any thread that was being created the first time.
         priority::restore(self.pid);
         Some(WarmWorker { child: self.child.take(), channel })
     }

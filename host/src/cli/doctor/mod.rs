@@ -73,7 +73,7 @@ impl Examination {
 
 impl DoctorArgs {
     pub fn execute(self) -> Result<ExitCode> {
-        // It has to come before any thread.
+        // The supervisor is forked here, before any thread exists.
         let supervisor = self
             .job
             .then(Supervisor::split)

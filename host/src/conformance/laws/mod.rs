@@ -115,7 +115,7 @@ pub fn check(suite: &Suite, cases: Vec<Sample>) -> Result<Vec<Check>, Refusal> {
         ("manifest", "it stays within its manifest", within_manifest),
         ("no-traps", "damaged input gives a refusal, not a trap", no_traps),
     ];
-    // A guess at a node is a poorer witness than a case, and is heard only if there is none.
+    // Made-up nodes are weaker evidence than cases, so they count only if no case has a group.
     let has_group = cases.iter().any(|trial| trial.size() > 1);
     let real = Vec::from_iter(if has_group { &cases } else { &likely });
     laws.extend(match suite.kind() {

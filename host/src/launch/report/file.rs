@@ -59,7 +59,7 @@ impl ReportFile {
     /// Removes what was moved aside, once this node is known to be among the job's first.
     pub fn remove_earlier(&mut self) {
         if let Self::Regular { earlier, .. } = self {
-            // Under its new name, one that stays misleads nobody.
+            // A report that cannot be removed has been renamed, and so misleads nobody.
             earlier.drain(..).for_each(|file| drop(fs::remove_file(file)));
         }
     }

@@ -116,7 +116,8 @@ fn meeting(job: &Job, ports: &mut Ports) -> Result<RendezvousConfig> {
     config.framework_port = config.elasticity.as_ref().map(|_| ports.claim()).transpose()?;
     (config.size, config.join_timeout, config.policy) =
         (size, wait.saturating_add(JOIN_MARGIN), Policy::default());
-    // Differences are what the table is for. This one keeps a doctor out of a job that trains.
+    // The table shows the nodes' differences, so the roll call must not refuse them. The one
+    // setting that is left keeps a doctor out of a job that trains.
     config.shared_settings = BTreeMap::from([("the command".into(), "muster doctor --job".into())]);
     (config.agent.workers, config.agent.devices, config.agent.ports, config.agent.spare_ports) =
         (1, 0, Vec::new(), Vec::new());
