@@ -1,8 +1,8 @@
 //! Merging many streams into one destination, in whole, tagged lines. Pure: bytes in, bytes out.
 //!
 //! Whole lines and timely prompts pull in opposite directions. A line that stays unfinished is
-//! shown as far as it goes, and its source then has the *floor*: other sources' lines wait for it
-//! to finish. If it does not, the floor is taken away, and the line is repeated whole when it
+//! shown as far as it goes, and its source then holds the cursor: other sources' lines wait for it
+//! to finish. If it does not, the cursor is taken away, and the line is repeated whole when it
 //! ends. A progress bar gives way at once, since its next frame repeats it anyway.
 
 use std::mem;
@@ -14,8 +14,8 @@ use super::bar;
 
 /// How long a line stays unfinished before it is taken for a prompt or a bar.
 const PROMPT_DELAY: Duration = Duration::from_millis(40);
-/// How long lines wait for the floor.
-const FLOOR_LIMIT: Duration = Duration::from_secs(2);
+/// How long lines wait for the cursor.
+const MAX_CURSOR_WAIT: Duration = Duration::from_secs(2);
 /// The most that is held for one source. A longer line is passed on as it comes.
 const HOLD_LIMIT: usize = 256 * 1024;
 /// Buffered stdio writes multiples of this, cutting lines anywhere. Such a cut is no prompt.
@@ -36,7 +36,7 @@ struct Source {
     is_verbatim: bool,
     tag: Vec<u8>,
     draws_bars: bool,
-    /// Whole lines that wait for the floor, and then the unfinished line.
+    /// Whole lines that wait for the cursor, and then the unfinished line.
     held: Vec<u8>,
     /// How much of `held` is whole lines.
     whole: usize,
@@ -53,8 +53,8 @@ pub(super) struct Console {
     is_terminal: bool,
     sources: Vec<Source>,
     /// The source whose unfinished line ends the output so far.
-    floor: Option<usize>,
-    /// Since when another source has been waiting for the floor.
+    cursor_holder: Option<usize>,
+    /// Since when another source has been waiting for the cursor.
     contested: Option<Instant>,
     /// Whether verbatim output ended in the middle of a line.
     is_mid_line: bool,
@@ -79,7 +79,7 @@ impl Console {
         tag.clone_into(&mut self.sources[id].tag);
     }
 
-    /// Whether the source may be given more. If not, it waits for the floor with its hands full.
+    /// Whether the source may be given more. If not, its buffer is full while it waits for the cursor.
     pub(super) fn has_room(&self, id: usize) -> bool {
         self.sources[id].held.len() < HOLD_LIMIT
     }
@@ -99,9 +99,9 @@ impl Console {
         if source.whole < source.held.len() && !data.len().is_multiple_of(STDIO_BLOCK) {
             source.due.get_or_insert(now + PROMPT_DELAY);
         }
-        let holder = self.floor;
+        let holder = self.cursor_holder;
         self.serve(id, now);
-        if self.contested.is_some() && (self.floor != holder || self.is_floor_open()) {
+        if self.contested.is_some() && (self.cursor_holder != holder || self.is_cursor_free()) {
             self.serve_waiting(now);
         }
     }
@@ -122,7 +122,7 @@ impl Console {
 
     /// Adds whole lines of muster's own, which wait for nobody.
     pub(super) fn say(&mut self, lines: &str, now: Instant) {
-        self.clear_floor(now);
+        self.free_cursor(now);
         self.out.extend_from_slice(lines.as_bytes());
         self.serve_waiting(now);
     }
@@ -131,14 +131,14 @@ impl Console {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let showable = self.sources.iter().enumerate().filter(|&(id, _)| self.may_show(id));
         let prompts = showable.filter_map(|(_, source)| source.due);
-        prompts.chain(self.contested.map(|since| since + FLOOR_LIMIT)).min()
+        prompts.chain(self.contested.map(|since| since + MAX_CURSOR_WAIT)).min()
     }
 
     /// Acts on the passing of time. Call it only when the sources have been read, since a line
     /// whose end is still in the pipe is not unfinished.
     pub(super) fn tick(&mut self, now: Instant) {
-        if self.contested.is_some_and(|since| now >= since + FLOOR_LIMIT) {
-            self.clear_floor(now);
+        if self.contested.is_some_and(|since| now >= since + MAX_CURSOR_WAIT) {
+            self.free_cursor(now);
             self.serve_waiting(now);
         }
         for id in 0..self.sources.len() {
@@ -159,15 +159,15 @@ impl Console {
     }
 
     fn may_write(&self, id: usize) -> bool {
-        self.floor == Some(id) || self.is_floor_open()
+        self.cursor_holder == Some(id) || self.is_cursor_free()
     }
 
-    /// Whether the floor is free, or held by a bar.
-    fn is_floor_open(&self) -> bool {
-        self.floor.is_none_or(|holder| self.sources[holder].is_bar)
+    /// Whether the cursor is free, or held by a bar.
+    fn is_cursor_free(&self) -> bool {
+        self.cursor_holder.is_none_or(|holder| self.sources[holder].is_bar)
     }
 
-    /// Whether an unfinished line may be dealt with: a bar that is not drawn needs no floor.
+    /// Whether an unfinished line may be dealt with: a bar that is not drawn needs no cursor.
     fn may_show(&self, id: usize) -> bool {
         self.may_write(id) || self.sources[id].has_hidden_bar()
     }
@@ -186,7 +186,7 @@ impl Console {
         if self.sources[id].whole > 0 {
             self.write_whole_lines(id, now);
         }
-        if self.floor == Some(id) || !self.has_room(id) {
+        if self.cursor_holder == Some(id) || !self.has_room(id) {
             self.show_unfinished(id, now);
         }
     }
@@ -203,8 +203,8 @@ impl Console {
     }
 
     fn write_whole_lines(&mut self, id: usize, now: Instant) {
-        let has_floor = self.floor.take_if(|&mut holder| holder == id).is_some();
-        self.clear_floor(now);
+        let has_cursor = self.cursor_holder.take_if(|&mut holder| holder == id).is_some();
+        self.free_cursor(now);
         let (source, out) = (&mut self.sources[id], &mut self.out);
         let lines = &source.held[..source.whole];
         let may_hold_bars = memchr(b'\r', lines).is_some();
@@ -214,8 +214,8 @@ impl Console {
             let line = &lines[mem::replace(&mut start, end + 1)..end];
             let is_bar = mem::take(&mut source.is_bar) || (may_hold_bars && bar::redraws(line, 2));
             match source.shown.take() {
-                Some(shown) if has_floor && is_bar => bar::draw(out, &source.tag, line, shown),
-                Some(shown) if has_floor => out.extend_from_slice(&line[shown..]),
+                Some(shown) if has_cursor && is_bar => bar::draw(out, &source.tag, line, shown),
+                Some(shown) if has_cursor => out.extend_from_slice(&line[shown..]),
                 // The line was shown in full before others interrupted it.
                 Some(shown) if shown == line.len() => continue,
                 _ if is_bar => {
@@ -236,8 +236,8 @@ impl Console {
         let source = &mut self.sources[id];
         source.due = None;
         if source.has_hidden_bar() {
-            if self.floor == Some(id) {
-                self.clear_floor(now);
+            if self.cursor_holder == Some(id) {
+                self.free_cursor(now);
             }
             let source = &mut self.sources[id];
             (source.is_bar, source.shown, source.due) = (true, None, None);
@@ -246,20 +246,20 @@ impl Console {
                 return;
             }
         }
-        let has_floor = self.floor == Some(id);
-        if !has_floor {
-            self.clear_floor(now);
+        let has_cursor = self.cursor_holder == Some(id);
+        if !has_cursor {
+            self.free_cursor(now);
         }
-        self.floor = Some(id);
-        self.sources[id].show(&mut self.out, has_floor);
+        self.cursor_holder = Some(id);
+        self.sources[id].show(&mut self.out, has_cursor);
     }
 
     /// Gets the destination to the start of a line.
-    fn clear_floor(&mut self, now: Instant) {
+    fn free_cursor(&mut self, now: Instant) {
         if mem::take(&mut self.is_mid_line) {
             self.out.push(b'\n');
         }
-        let Some(holder) = self.floor.take() else { return };
+        let Some(holder) = self.cursor_holder.take() else { return };
         let source = &mut self.sources[holder];
         if source.is_bar && self.is_terminal {
             self.out.extend_from_slice(ERASE_LINE);
@@ -281,9 +281,9 @@ impl Source {
         self.shown = None;
     }
 
-    /// Shows the unfinished line: what is new of it if it has the floor, or else all of it.
-    fn show(&mut self, out: &mut Vec<u8>, has_floor: bool) {
-        let from = self.shown.filter(|_| has_floor);
+    /// Shows the unfinished line: what is new of it if it has the cursor, or else all of it.
+    fn show(&mut self, out: &mut Vec<u8>, has_cursor: bool) {
+        let from = self.shown.filter(|_| has_cursor);
         self.is_bar = bar::redraws(&self.held, 1);
         if self.is_bar {
             bar::draw(out, &self.tag, &self.held, from.unwrap_or(0));

@@ -63,13 +63,13 @@ fn a_prompt_shows_and_others_wait_for_its_line_to_end() {
 #[test]
 fn a_line_that_keeps_others_waiting_is_repeated_whole() {
     let mut bench = Bench::new(false);
-    bench.write(1, "loading").pause().write(0, "other\n").wait(FLOOR_LIMIT).write(1, " done\n");
+    bench.write(1, "loading").pause().write(0, "other\n").wait(MAX_CURSOR_WAIT).write(1, " done\n");
     assert_eq!(bench.text(), "[1] loading\n[0] other\n[1] loading done\n");
 }
 
 #[test]
 fn a_line_cut_by_buffered_stdio_is_no_prompt() {
-    assert_eq!(Bench::new(false).write(0, [b'x'; STDIO_BLOCK]).wait(FLOOR_LIMIT).text(), "");
+    assert_eq!(Bench::new(false).write(0, [b'x'; STDIO_BLOCK]).wait(MAX_CURSOR_WAIT).text(), "");
 }
 
 #[test]
