@@ -88,7 +88,7 @@ fn secrets() -> MutexGuard<'static, Secrets> {
     SECRETS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Is given one whole event in each write.
+/// Writes to stderr. Each write is one whole event.
 struct Stderr;
 
 impl io::Write for Stderr {
@@ -160,7 +160,8 @@ fn write_text(mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
     Ok(())
 }
 
-/// The library's own JSON could be masked only as a whole line, keys and timestamp included.
+/// Writes an event as JSON, with each field masked by itself. The library's own JSON could be
+/// masked only as a whole line, keys and timestamp included.
 fn write_json(mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
     write!(out, r#"{{"timestamp":""#)?;
     SystemTime.format_time(&mut out)?;

@@ -59,7 +59,7 @@ impl Agent {
         }
     }
 
-    /// Goes on without the coordinator, which then takes this node for lost.
+    /// Drops the link to the coordinator, which then counts this node as lost.
     pub(super) fn disconnect(&mut self) {
         if self.result.is_none() && mem::take(&mut self.is_connected) {
             self.outputs.push_back(Output::Disconnect);

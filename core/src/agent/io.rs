@@ -52,7 +52,8 @@ pub enum Input {
         /// Whether the terminal sent it to muster.
         is_typed: bool,
     },
-    /// The chief has finished, which a node outside the rendezvous hears in another way.
+    /// The chief has finished. Only a node outside the rendezvous gets this input. Members get the
+    /// news from the coordinator.
     ChiefFinished,
     /// Ctrl-Z.
     Suspended,
@@ -77,9 +78,9 @@ pub enum WorkerEvent {
     Traceback(usize),
     /// This worker's latest traceback is not what it dies of.
     Survived(usize),
-    /// The last words of this worker, whose exit comes next, only say that a peer has gone.
+    /// This worker, whose exit comes next, has only failed with a connection error from a peer.
     Secondary(usize),
-    /// This signal has gone to the workers too, from whoever sent it.
+    /// The witness got this signal, so its sender has signalled the workers too.
     Witnessed(Signal),
     /// The answer to [`Command::DumpStacks`], if no worker can give any.
     NoStacks,
@@ -125,7 +126,7 @@ pub enum Command {
     Forward(Signal),
     /// Pause every worker.
     Suspend,
-    /// Let them go on.
+    /// Continue the paused workers.
     Resume,
     /// Make each print its stacks.
     DumpStacks,

@@ -1,4 +1,4 @@
-//! What an agent does with the word of its coordinator, and when it loses that.
+//! How an agent handles the coordinator's messages, and the loss of its link.
 
 use std::mem;
 use std::time::Duration;
@@ -99,7 +99,9 @@ impl Agent {
             (CoordinatorMessage::Reached(milestone), State::Working | State::AwaitingResult) => {
                 self.reach(now, milestone);
             }
-            (CoordinatorMessage::Account(overview), _) if let Some(attempt) = &mut self.attempt => {
+            (CoordinatorMessage::FinalOverview(overview), _)
+                if let Some(attempt) = &mut self.attempt =>
+            {
                 attempt.overview = Some(overview)
             }
             (CoordinatorMessage::Stop(reason), State::Working) => self.halt(now, reason),

@@ -278,7 +278,7 @@ impl Agent {
         self.outputs.push_back(Output::Command(Command::Start));
     }
 
-    /// Gives whether this node will take part in another round.
+    /// Returns whether this node will take part in another round.
     fn await_next_round(&mut self, now: Duration, result: RoundResult) -> bool {
         let delay = result.restart.unwrap_or_default().delay;
         self.end_attempt(result);
@@ -404,8 +404,8 @@ impl Agent {
         }
     }
 
-    /// A node that has finished goes on counting, since the job hangs only so long after its last
-    /// line anywhere.
+    /// Whether the watchdog's clocks count. They go on counting on a node whose workers have
+    /// finished, because the job's hang timeout runs from the last line that any node printed.
     fn is_watching(&self) -> bool {
         matches!(self.state, State::Working | State::AwaitingResult)
             && !self.workers.as_ref().is_some_and(Lifecycle::has_failure)

@@ -68,7 +68,7 @@ impl Watchdog {
         }
     }
 
-    /// Gives whether the milestone is news.
+    /// Records a milestone, and returns whether this is the first time.
     pub(super) fn reach(&mut self, now: Duration, milestone: Milestone) -> bool {
         let is_news = self.reached.insert(milestone);
         if is_news && milestone == Milestone::FirstLine {

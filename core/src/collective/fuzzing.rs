@@ -1,8 +1,8 @@
-//! The way in for the fuzz target.
+//! The entry point of the fuzz target.
 
 use super::message::{Answer, Call};
 
-/// Panics unless these bytes are refused, or mean exactly themselves.
+/// Panics if these bytes decode to a message that encodes to other bytes.
 pub fn check(bytes: &[u8]) {
     assert!(Call::decode(bytes).is_none_or(|call| call.encode() == bytes));
     assert!(Answer::decode(bytes).is_none_or(|answer| answer.encode() == bytes));

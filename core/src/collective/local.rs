@@ -1,4 +1,4 @@
-//! Which of one node's workers wait, and for what.
+//! Tracks which of one node's workers are waiting in a collective, and answers them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::mem;
@@ -88,12 +88,13 @@ impl LocalCollective {
         self.publish(answers);
     }
 
-    /// All that there is to do by now.
+    /// The effects that have been queued since the last call.
     pub fn take_effects(&mut self) -> Vec<Effect> {
         mem::take(&mut self.effects)
     }
 
-    /// Notes that the caller waits for the root, or else gives the answer that needs no root.
+    /// Records that the caller waits for the root's answer, or answers it at once if the root is
+    /// not needed.
     fn admit(&mut self, caller: Caller, call: Call) -> Result<Call, Answer> {
         let rank = call.rank;
         let refuse = |reason: String| Err(Answer::Refused(reason));

@@ -1,4 +1,4 @@
-//! What is said in an exchange, on a worker's socket and on the link alike.
+//! The messages of an exchange. They are the same on a worker's socket and on the link.
 //!
 //! A message is a byte for its kind and then its fields. Numbers are 32-bit and big-endian, and
 //! bytes follow their length. `python/muster/_exchange.py` speaks this too.

@@ -1,4 +1,4 @@
-//! Where all the workers' calls meet. There is one root in a job, on node 0.
+//! Combines the calls of all workers. A job has one root, on node 0.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -38,7 +38,7 @@ struct Symptom {
 }
 
 impl Symptom {
-    /// Whether a round of this length has got past the point where they came.
+    /// Whether a round of this length has outlasted the time at which those failures came.
     fn is_outlasted_by(self, duration: Duration) -> bool {
         duration > self.longest_round.saturating_mul(2).saturating_add(RECURRENCE_MARGIN)
     }
@@ -48,8 +48,9 @@ impl Symptom {
 pub(super) struct BadNodes {
     /// The node that failed first in the latest rounds, and in how many.
     streak: Option<(AgentId, u32, Symptom)>,
-    /// The failure that a node was left out for, until it is known to be gone. Once it has come
-    /// back there is no node, and it is the script's.
+    /// The failure for which a node was left out, kept until a round outlasts it. If the failure
+    /// comes back without that node, the node is cleared from this record and the script is to
+    /// blame.
     trial: Option<(Option<AgentId>, Symptom)>,
 }
 

@@ -170,12 +170,13 @@ impl Coordinator {
         self.config.names.of_agent(agent, index.or(agent.index))
     }
 
-    /// Whether, besides that, the workers have failed, so that waiting for an agent gains nothing.
+    /// Whether another round could be formed at once and the workers have already failed, so that
+    /// waiting for a silent agent gains nothing.
     pub(crate) fn can_give_up_early(&self) -> bool {
         matches!(&self.stage, Stage::Running(job) if job.is_probing() && job.can_do_without_one())
     }
 
-    /// The job's address is known to lead here.
+    /// Records that the coordinator's address has been shown to lead to this node.
     pub(crate) fn confirm(&mut self, now: Duration) {
         if let Stage::Gathering(rendezvous) = &mut self.stage {
             rendezvous.confirm(now);
@@ -210,7 +211,8 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Takes in that a newcomer is of this job, but cannot join it. Gives what to tell the newcomer.
+    /// Handles a newcomer that belongs to this job but conflicts with it. Returns the answer for
+    /// the newcomer.
     pub(crate) fn handle_conflict(&mut self, now: Duration, conflict: &Conflict) -> Paragraph {
         let goes_on = match (&mut self.stage, conflict) {
             (Stage::Gathering(it), Conflict::StartupError { .. }) => it.expect_one_fewer(now),
@@ -276,7 +278,7 @@ impl Coordinator {
         self.follow_rendezvous(now);
     }
 
-    /// The store has what [`Output::Record`] asked for.
+    /// The store has written the round that [`Output::Record`] asked for.
     pub(crate) fn handle_recorded(&mut self, now: Duration, round: Round) {
         if let Stage::Running(job) = &mut self.stage {
             job.handle_recorded(now, round, &mut self.outbox);
@@ -342,7 +344,8 @@ impl Coordinator {
         }
     }
 
-    /// One agent stops waiting. So do all, unless the job can start without it.
+    /// Removes one agent from the rendezvous. Unless the job can start without it, the rendezvous
+    /// ends for all.
     fn leave_rendezvous(&mut self, now: Duration, id: AgentId, cause: Cause) {
         let Stage::Gathering(rendezvous) = &mut self.stage else { return };
         let (is_own, is_signal) = (id == self.own.id, matches!(cause, Cause::Stopped(_)));
@@ -364,7 +367,8 @@ impl Coordinator {
         }
     }
 
-    /// Agents that have had a refusal keep that.
+    /// Ends the rendezvous for every agent. One that has already had a refusal keeps that as its
+    /// result.
     fn abandon(&mut self, result: RoundResult) {
         self.stage = Stage::Abandoned(Some(result.status));
         self.outbox.push(Output::StopAdmitting);

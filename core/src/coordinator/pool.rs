@@ -16,8 +16,10 @@ const FLAP_WINDOW: Duration = Duration::from_secs(5 * 60);
 const FLAP_MEMORY: Duration = Duration::from_secs(30 * 60);
 const MIN_PROBATION: Duration = Duration::from_secs(10);
 const MAX_PROBATION: Duration = Duration::from_secs(10 * 60);
-/// How many nodes are told of: any nodes, and those that have failed or gone.
-const MAX_HISTORIES: (usize, usize) = (32, 256);
+/// A job of up to this many nodes has a history for each, even if it has never failed.
+const SMALL_JOB_NODES: usize = 32;
+/// The most histories of nodes that are present, and the most of those that have gone.
+const MAX_HISTORIES: usize = 256;
 
 pub(super) struct Node {
     pub(super) member: Member,
@@ -33,12 +35,13 @@ pub(super) struct Node {
     came_late: Option<Duration>,
     /// Until this time the job takes it only if it cannot do without.
     probation_ends: Duration,
-    /// Whether the job has been stopped for it, or has had it in a round.
+    /// Whether the node has been in a round, or a round has been stopped to make room for it.
     was_wanted: bool,
 }
 
 impl Node {
-    /// Whether the job wants it for more than its least size.
+    /// Whether the job may grow to take this node. A node that is not eligible is taken only to
+    /// reach the job's least size.
     fn is_eligible(&self, now: Duration) -> bool {
         !self.is_left_out && (self.index.is_some() || self.is_ready && now >= self.probation_ends)
     }
@@ -67,7 +70,8 @@ impl Probation {
         self.last_flap.is_some_and(|flap| now - flap < FLAP_MEMORY)
     }
 
-    /// One flap may be bad luck. From the second, a node must outlast the last flapper twice over.
+    /// One flap may be bad luck. From the second on, the probation lasts at least twice as long as
+    /// the node that flapped did.
     fn note_flap(&mut self, now: Duration, lifetime: Duration) {
         self.length = match self.is_flapping(now) {
             true => (self.length.max(lifetime) * 2).clamp(MIN_PROBATION, MAX_PROBATION),
@@ -125,12 +129,12 @@ impl NodePool {
         (self.nodes.len() - self.departures.len()) as u32
     }
 
-    /// How many of those the job wants for more than its least size.
+    /// How many of the staying nodes are eligible.
     pub(super) fn eligible_count(&self, now: Duration) -> u32 {
         self.staying().filter(|(_, node)| node.is_eligible(now)).count() as u32
     }
 
-    /// When that count next rises by itself.
+    /// When the next probation ends, and so another node becomes eligible.
     pub(super) fn next_probation_end(&self, now: Duration) -> Option<Duration> {
         self.nodes.values().map(|node| node.probation_ends).filter(|&end| end > now).min()
     }
@@ -171,7 +175,7 @@ impl NodePool {
         if let Some(lifetime) = lifetime.filter(|&lifetime| lifetime < FLAP_WINDOW) {
             self.probation.note_flap(now, lifetime);
         }
-        if self.former.len() >= MAX_HISTORIES.1 {
+        if self.former.len() >= MAX_HISTORIES {
             let least_telling = self.former.iter().position(|it| it.state != NodeState::LeftOut);
             self.former.remove(least_telling.unwrap_or(0));
         }
@@ -244,11 +248,11 @@ impl NodePool {
 
     /// The nodes that have failed or gone, and in a small job all the others too.
     pub(super) fn histories(&self) -> Vec<NodeHistory> {
-        let is_small = self.nodes.len() <= MAX_HISTORIES.0;
+        let is_small = self.nodes.len() <= SMALL_JOB_NODES;
         let mut nodes: Vec<_> =
             self.nodes.iter().filter(|(_, it)| is_small || it.failures > 0).collect();
         nodes.sort_by_key(|(_, it)| (!it.is_left_out, it.index.is_none(), it.index, it.arrival));
-        let present = nodes.into_iter().take(MAX_HISTORIES.1).map(|(&id, node)| {
+        let present = nodes.into_iter().take(MAX_HISTORIES).map(|(&id, node)| {
             let state = if node.index.is_some() { NodeState::Active } else { NodeState::Spare };
             self.history_of(id, node, state)
         });
@@ -266,7 +270,7 @@ impl NodePool {
         }
     }
 
-    /// A scheduler knows a host by a name, and not by the address that the job may have for it.
+    /// The host as a scheduler knows it: by name, even if the job has only an address for it.
     fn host_of(&self, node: &Node) -> Line {
         let is_name = |host: &Line| host.as_str().parse::<IpAddr>().is_err();
         let listed = self.names.of_agent(&node.member.agent, None).host.filter(is_name);

@@ -35,7 +35,7 @@ impl Restarts {
         NEVER_RETRIED.contains(&status) || self.policy.no_restart_on.contains(&status)
     }
 
-    /// Uses one, after a round that failed when it had lasted for `duration`.
+    /// Uses up one restart, for a round that failed after `duration`.
     pub(super) fn take(&mut self, duration: Duration, has_trained: bool) -> Restart {
         self.used += 1;
         self.crashes = if has_trained || duration >= STABLE_AFTER { 0 } else { self.crashes + 1 };

@@ -27,7 +27,7 @@ impl Tally {
         Self { holds: vec![false; size], count: 0 }
     }
 
-    /// Gives whether the flag has changed.
+    /// Returns whether the flag has changed.
     fn set(&mut self, agent: usize, holds: bool) -> bool {
         let held = mem::replace(&mut self.holds[agent], holds);
         self.count = self.count + usize::from(holds) - usize::from(held);
@@ -68,10 +68,10 @@ pub(super) struct RoundState {
     quiet: Tally,
     stalled: Tally,
     paused: Tally,
-    /// The latest limits that agents have found to have run out.
+    /// The hang and stall limits that agents last reported as exceeded.
     silence: Hang,
     stall: Hang,
-    /// When an agent last came out of a pause. The others' waits say nothing until then.
+    /// When an agent last came out of a pause. Waits that began before then do not count as stalls.
     resumed: Option<Duration>,
     reached: BTreeSet<Milestone>,
     /// When the agents that were lost after they had finished have surely been quiet for long enough.
@@ -121,7 +121,7 @@ impl RoundState {
         self.started
     }
 
-    /// Whether the round cannot leave its phase without a word from this agent.
+    /// Whether the round needs a message from this agent before it can leave its phase.
     pub(super) fn waits_for(&self, agent: usize) -> bool {
         let tally = if self.phase == Phase::Planning { &self.planned } else { &self.done };
         !tally.holds[agent]
@@ -140,7 +140,7 @@ impl RoundState {
         self.statuses.iter().find(|&&(other, _)| other == agent).map_or(0, |&(_, status)| status)
     }
 
-    /// Gives whether this agent was the last to plan the round.
+    /// Returns whether this agent was the last to plan the round.
     pub(super) fn note_planned(&mut self, agent: usize) -> bool {
         self.planned.set(agent, true) && self.planned.is_unanimous()
     }
@@ -149,7 +149,7 @@ impl RoundState {
         (self.phase, self.started) = (Phase::Running, now);
     }
 
-    /// Gives whether the round was running until now.
+    /// Returns whether the round was running until now.
     pub(super) fn stop(&mut self, reason: Option<&Blame>) -> bool {
         let was_running = mem::replace(&mut self.phase, Phase::Stopping) == Phase::Running;
         if was_running {
@@ -174,7 +174,7 @@ impl RoundState {
         }
     }
 
-    /// Gives whether this agent is the first to reach it.
+    /// Returns whether this agent is the first to reach the milestone.
     pub(super) fn note_reached(&mut self, milestone: Milestone) -> bool {
         self.reached.insert(milestone)
     }
@@ -190,7 +190,8 @@ impl RoundState {
         }
     }
 
-    /// From when the round counts as hung, if every agent is quiet or any has stalled.
+    /// The time from which the round counts as hung, and which limit it has exceeded. It is hung if
+    /// every agent is quiet, or if any has stalled.
     pub(super) fn hung_from(&self) -> Option<(Duration, Hang)> {
         let silent = self.quiet.is_unanimous().then_some((self.lost_quiet_at, self.silence));
         let stalls_from =

@@ -17,14 +17,14 @@ const MAX_SUSPECTS: usize = 4;
 const MAX_WAITS: usize = 6;
 const SUSPECT_FRAMES: usize = 12;
 
-/// `None` unless some rank has waited for `patience`.
+/// Finds who is awaited. `None` unless some rank has waited for at least `min_wait`.
 pub(crate) fn diagnose(
     nodes: &[NodeView],
     stacks: &[StackGroup],
-    patience: Duration,
+    min_wait: Duration,
 ) -> Option<Diagnosis> {
     let job = Job::new(nodes);
-    let has_waited = |&rank: &u32| job.waits_of(rank).any(|call| call.waited >= patience);
+    let has_waited = |&rank: &u32| job.waits_of(rank).any(|call| call.waited >= min_wait);
     let impatient = Vec::from_iter(job.ranks.keys().copied().filter(has_waited));
     if impatient.is_empty() {
         return None;
@@ -79,7 +79,7 @@ impl<'a> Job<'a> {
         self.ranks.get(&rank)?.1
     }
 
-    /// The calls that a rank has entered. One that cannot run takes no part in them.
+    /// The calls that a rank has entered. A stopped or unresponsive rank counts as in none.
     fn calls_of(&self, rank: u32) -> &'a [Call] {
         let can_run =
             |it: &&WorkerState| !matches!(it.activity, Activity::Stopped | Activity::Unresponsive);
@@ -176,7 +176,8 @@ impl<'a> Job<'a> {
         Some(camps.into_iter().skip(1).flatten().filter(|_| has_majority).collect())
     }
 
-    /// All the awaited ranks, unless some chain ends in a call that nobody is missing from.
+    /// The awaited ranks, if each of them in turn waits for some other rank, which is a deadlock.
+    /// Otherwise no ranks.
     fn in_cycles(&self, chains: &Chains<'a>) -> Ranks {
         let mut again = Chains::default();
         let mut is_short: BTreeMap<String, bool> = BTreeMap::new();

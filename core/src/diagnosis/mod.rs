@@ -22,18 +22,18 @@ pub const AWAITED_AFTER: Duration = Duration::from_secs(5);
 /// The most different stacks in an overview.
 const MAX_STACK_GROUPS: usize = 1_024;
 
-/// Puts the nodes' observations together. A wait counts once it has lasted for `patience`.
+/// Combines the nodes' observations. A wait counts once it has lasted for `min_wait`.
 pub fn overview(
     round: Round,
     phase: JobPhase,
     mut nodes: Vec<NodeView>,
-    patience: Duration,
+    min_wait: Duration,
 ) -> Overview {
     let observations = nodes.iter_mut().filter_map(|node| node.observation.as_mut());
     let groups = observations.flat_map(|observation| mem::take(&mut observation.stacks));
     let stacks =
         group_stacks(groups.map(|group| (Vec::from_iter(group.ranks.iter()), group.frames)));
-    let diagnosis = diagnose(&nodes, &stacks, patience);
+    let diagnosis = diagnose(&nodes, &stacks, min_wait);
     let mut overview =
         Overview { round, phase, stragglers: stragglers(&nodes), nodes, stacks, diagnosis };
     if let Some(diagnosis) = &overview.diagnosis {

@@ -12,8 +12,8 @@ use crate::types::{NodeView, Straggler, WorkerState};
 pub const WINDOWS: usize = 3;
 /// How much longer than the median it must work between collectives.
 const MIN_PERCENT_SLOWER: u32 = 6;
-/// How much of the job's time that must be, in thousandths. Where all ranks mostly wait, the little
-/// work that they do differs by any factor.
+/// The share of the job's time that this must cost, in thousandths. Where all ranks mostly wait,
+/// their short spells of work can differ by any factor without mattering.
 const MIN_COST: u32 = 40;
 const MAX_STRAGGLERS: usize = 256;
 

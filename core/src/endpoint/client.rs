@@ -21,10 +21,10 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Client {
-    /// That of the latest coordinator to admit this node.
+    /// The term of the latest coordinator to admit this node.
     term: Option<Term>,
     past: Option<Past>,
-    /// The first half of an assignment.
+    /// This node's own part of an assignment, kept until the layout follows.
     ranks: Option<AgentRanks>,
     /// Whether the last result has been delivered.
     is_over: bool,
@@ -59,12 +59,12 @@ impl Client {
         self.round
     }
 
-    /// The coordinator's latest word on who is missing.
+    /// The coordinator's latest list of missing nodes.
     pub(super) fn missing(&self) -> Option<&MissingNodes> {
         self.missing.as_ref()
     }
 
-    /// Its latest word on what has become of the nodes.
+    /// The coordinator's latest history of each node.
     pub(super) fn histories(&self) -> &[NodeHistory] {
         &self.histories
     }
@@ -133,7 +133,7 @@ impl Client {
                 | Message::Reached(_)
                 | Message::Survey(_)
                 | Message::Overview(_)
-                | Message::Account(_)
+                | Message::FinalOverview(_)
                 | Message::Imports(_)),
                 None,
             ) => {
@@ -147,7 +147,7 @@ impl Client {
         Ok(())
     }
 
-    /// Ends the job for this node without the coordinator's word.
+    /// Ends the job on this node without a result from the coordinator.
     pub(super) fn give_up(&mut self, node: Option<NodeName>, cause: Cause, outputs: &mut Outputs) {
         self.end(RoundResult::of(node, cause), outputs);
     }
@@ -175,7 +175,7 @@ impl Client {
         }
     }
 
-    /// Begins a new wait, whose first moments pass in silence.
+    /// Restarts the delay before the first notice of missing nodes.
     pub(super) fn reset_notice(&mut self, now: Duration) {
         self.last_notice = (now, None);
     }

@@ -35,7 +35,8 @@ pub(super) struct Dialler {
     pause: Duration,
     /// The coordinator's addresses that have yet to be tried before the next pause, last first.
     addresses: Vec<SocketAddr>,
-    /// Whether one of those has answered. What it said matters more than the others' silence.
+    /// Whether one of those addresses has answered. Its error is then reported in preference to the
+    /// others' timeouts.
     was_answered: bool,
     fault: PeerFault,
 }

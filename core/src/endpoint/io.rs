@@ -66,8 +66,8 @@ pub enum Output {
 #[derive(Default)]
 pub(super) struct Outputs {
     queue: VecDeque<Output>,
-    /// Flushes come after all else. So one write carries several messages, and the listener is
-    /// closed before any agent hears that the port is free.
+    /// The connections to flush, which happens after all other outputs. So one write carries
+    /// several messages, and the listener is closed before any agent hears that the port is free.
     unflushed: BTreeSet<ConnectionId>,
 }
 

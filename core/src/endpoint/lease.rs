@@ -71,7 +71,8 @@ pub(super) enum Standing {
 struct Observation {
     stored: Option<Box<Stored>>,
     since: Duration,
-    /// For how long before that it must have stood, by its date.
+    /// How long the record had already been unchanged when this node first saw it, going by its
+    /// date.
     known_age: Duration,
     /// Since when this node could have taken the lease.
     free_since: Option<Duration>,
@@ -418,8 +419,8 @@ impl Lease {
         }
     }
 
-    /// How long the record must stand before this node may take the lease, and how long it then
-    /// leaves the lease to others.
+    /// Two durations: how long the record must be unchanged before this node may take the lease,
+    /// and how much longer this node then waits to let a better candidate take it.
     fn terms_of_takeover(
         &self,
         record: Option<&Record>,

@@ -51,7 +51,8 @@ pub struct Endpoint {
     server: Option<Server>,
     lease: Option<Lease>,
     search: Search,
-    /// What the agent has said that holds beyond one session, and so is said again in the next.
+    /// The agent's messages that still hold after a session ends, and so are sent again in the
+    /// next.
     standing_messages: Vec<AgentMessage>,
     /// When the last result came.
     ended: Option<Duration>,
@@ -192,7 +193,7 @@ impl Endpoint {
         }
     }
 
-    /// Passes on all that the parts have for each other and for the agent.
+    /// Passes the parts' messages to each other and to the agent, until none is left.
     fn settle(&mut self, now: Duration) {
         while let Some(report) = self.uplink.poll_report() {
             match report {

@@ -23,7 +23,8 @@ pub(super) struct PendingConnections {
     /// Oldest first.
     connections: BTreeMap<ConnectionId, PendingConnection>,
     strangers: BTreeSet<(IpAddr, String)>,
-    /// Whether the job has begun. Its own agents then give calls up as a matter of course.
+    /// Whether the job has begun. From then on its own agents often abandon calls, which is not
+    /// reported.
     pub(super) expects_redials: bool,
     /// Whether the job's other tasks poll the port, so that a silent caller is no stranger.
     is_polled: bool,
@@ -66,7 +67,7 @@ impl PendingConnections {
         }
     }
 
-    /// Closes them all, and reports each with `fault` if there is one.
+    /// Closes every pending connection, and reports each with `fault` if there is one.
     pub(super) fn drop_all(&mut self, fault: Option<PeerFault>, outputs: &mut Outputs) {
         while let Some((id, pending)) = self.connections.pop_first() {
             outputs.close(id, pending.connection);

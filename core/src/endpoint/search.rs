@@ -33,7 +33,7 @@ pub(super) struct Search {
     listen_error: Option<Line>,
     /// The holder of the lease that this node last dialled.
     holder: Option<Box<Record>>,
-    /// What took this node out of the running job, and when it stops trying to get back.
+    /// What took this node out of the running job, and the deadline for getting back in.
     rejoining: Option<(Blame, Duration)>,
 }
 
@@ -309,7 +309,8 @@ impl Endpoint {
         Hello { past: self.client.past(), ..Hello::new(&self.config, self.uplink.hello.id) }
     }
 
-    /// A holder that reaches the store over loopback has no better address to publish than its name.
+    /// The host to dial for the lease's holder. A holder that reaches the store over loopback has
+    /// no useful address to publish, so its name is used.
     fn host_of(&self, record: &Record) -> Host {
         let is_loopback =
             |host: &Host| host.as_str().parse().is_ok_and(|it: IpAddr| it.is_loopback());

@@ -19,7 +19,7 @@ use crate::rendezvous::{Conflict, Rejection};
 use crate::types::{AgentId, Blame, Cause, PeerFault, Round};
 
 /// How many more connections than the job has agents may be waiting to say who they are.
-const SPARE_CONNECTIONS: usize = 64;
+const EXTRA_PENDING_CONNECTIONS: usize = 64;
 /// How long an agent that has closed its connection is waited for, if the job could go on at once.
 const SHORT_CLOSE_GRACE: Duration = Duration::from_millis(300);
 
@@ -174,7 +174,8 @@ impl Server {
         self.sessions.broadcast(&Envelope { round: self.coordinator.round(), message }, outputs);
     }
 
-    /// Likewise, without waiting for them to hear it.
+    /// Does what [`Self::announce_leaving`] does, and ends every session without waiting for
+    /// delivery.
     pub(super) fn close(mut self, message: CoordinatorMessage, outputs: &mut Outputs) {
         self.announce_leaving(message, outputs);
         self.sessions.end_all(outputs);
@@ -189,7 +190,7 @@ impl Server {
         if is_own.is_some() || self.join_port.or(self.redial_port).is_none() {
             return outputs.push(Output::Close(id, Bytes::new()));
         }
-        if self.pending.len() >= self.expected_calls() + SPARE_CONNECTIONS {
+        if self.pending.len() >= self.expected_calls() + EXTRA_PENDING_CONNECTIONS {
             self.pending.drop_oldest(outputs);
         }
         let connection = Connection::new(Side::Listener, self.token.as_ref(), self.own_id, id.0);

@@ -38,7 +38,7 @@ pub(super) struct Session {
     unacknowledged: VecDeque<Bytes>,
     delivered: u64,
     received: u64,
-    /// How many messages the other end is about to send that this one has had.
+    /// How many messages the other end is about to resend that this end already has.
     repeats: u64,
     bytes_since_heartbeat: usize,
     /// This end's heartbeats since the other end was last heard. Counting them, and not seconds,
@@ -100,7 +100,7 @@ impl Session {
         }
     }
 
-    /// Takes in that the connection is of no more use. `close_grace` is at most [`CLOSE_GRACE`].
+    /// Records that the connection is broken. `close_grace` is at most [`CLOSE_GRACE`].
     pub(super) fn note_break(
         &mut self,
         now: Duration,
@@ -143,7 +143,8 @@ impl Session {
         self.transmit(wrap(heartbeat).encode(), outputs);
     }
 
-    /// Whether the other end keeps so much for this one that it should be told to let go.
+    /// Whether so many bytes are unacknowledged that the acknowledgement should not wait for the
+    /// next heartbeat.
     pub(super) fn owes_acknowledgement(&self) -> bool {
         self.bytes_since_heartbeat >= ACKNOWLEDGE_AFTER_BYTES
     }

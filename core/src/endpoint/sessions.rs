@@ -21,7 +21,8 @@ pub(super) struct Sessions {
     /// Each session, with the latest call for it.
     sessions: BTreeMap<AgentId, (Call, Session)>,
     agents: BTreeMap<ConnectionId, AgentId>,
-    /// When sessions without a connection end. One that has got another since is skipped.
+    /// The deadlines of the sessions that have no connection. An entry is skipped if its session
+    /// has reconnected since.
     deadlines: BTreeSet<(Duration, AgentId)>,
 }
 

@@ -1,4 +1,4 @@
-//! An agent's way to a coordinator on another node: first the call, and then the session.
+//! An agent's connection to a coordinator on another node: first the call, and then the session.
 //!
 //! When the session's connection breaks, or either end stops hearing the other, the uplink dials
 //! again. A new connection does not have to wait out TCP's back-off, as the old one would after a
@@ -42,7 +42,7 @@ pub(super) enum End {
     Dropped(Blame),
     /// The coordinator cannot be reached, and may or may not be alive.
     Unreachable(PeerFault),
-    /// The coordinator's process is gone.
+    /// The coordinator's process has exited.
     Exited,
     /// The coordinator has lost its lease.
     Resigned(PeerFault),
@@ -116,7 +116,7 @@ impl Uplink {
         self.dialler = Some(Dialler::new(target, fault, first_call));
     }
 
-    /// Gives up the session and any call, and says so if it can.
+    /// Gives up the session and any call, and tells the coordinator if it can be reached.
     pub(super) fn close(&mut self, outputs: &mut Outputs) {
         self.send(Envelope { round: self.round, message: AgentMessage::Goodbye }, outputs);
         self.established.take().iter_mut().for_each(|it| it.session.detach(outputs));
@@ -124,7 +124,7 @@ impl Uplink {
         self.session_number += 1;
     }
 
-    /// Ends the session over a message that makes no sense, and forgets those that followed it.
+    /// Ends the session because of an invalid message, and discards the messages that followed it.
     pub(super) fn abandon(&mut self, fault: PeerFault, outputs: &mut Outputs) {
         self.reports.clear();
         self.end(End::Unreachable(fault), outputs);

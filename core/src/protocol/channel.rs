@@ -19,7 +19,7 @@ use super::{MAX_PAYLOAD_BYTES, Token, version_1};
 use crate::types::PeerFault;
 
 const MAGIC: &[u8] = b"muster\n";
-/// Protocol 1 has random bytes in this place of its greeting.
+/// In this part of its greeting, protocol 1 has random bytes. That tells the two protocols apart.
 const MARKER: &[u8; 16] = b"noise or plain\n\0";
 const GREETING_BYTES: usize = MAGIC.len() + 1 + MARKER.len() + size_of::<Nonce>();
 
@@ -277,7 +277,7 @@ fn take_message(bytes: &mut BytesMut, limit: usize) -> Result<Option<Bytes>, Pee
     Ok(Some(mem::replace(bytes, rest).freeze()))
 }
 
-/// The library fails only if the system has no random numbers to give.
+/// The Noise library fails only if the system cannot supply random numbers.
 fn broken(error: snow::Error) -> PeerFault {
     PeerFault::Other(format!("the handshake with it failed: {error}").into())
 }

@@ -32,9 +32,10 @@ pub enum AgentMessage {
     Ready,
     /// The agent has its plan for the round, and can start.
     Planned,
-    /// The limit for which its workers have written nothing, if they have not.
+    /// The hang limit that its workers' silence has exceeded, or `None` once they write again.
     Quiet(Option<Hang>),
-    /// The limit for which one of its workers has waited in a collective, if one has.
+    /// The stall limit that a worker's wait in a collective has exceeded, or `None` once no wait
+    /// has.
     Stalled(Option<Hang>),
     /// Whether its workers are held up for a reason that is no hang, such as a debugger.
     Paused(bool),
@@ -127,8 +128,9 @@ pub enum CoordinatorMessage {
     Survey(Survey),
     /// What a survey has found, for an agent that wanted one.
     Overview(Box<Overview>),
-    /// What all members saw as the round ended. One of them gets it, just before the result.
-    Account(Box<Overview>),
+    /// What all members saw as the round ended. Only the member that reports the round gets it,
+    /// just before the result.
+    FinalOverview(Box<Overview>),
     /// What the job's workers import, for a spare to import ahead.
     Imports(Vec<ImportStep>),
     /// A collective's bytes.

@@ -15,7 +15,8 @@ use crate::types::PeerFault;
 const KEY_CONTEXT: &str = "muster link: the key for MUSTER_TOKEN";
 const HEADER_BYTES: usize = 4 + 32;
 
-/// The answer to a failed proof. A real frame would be something to guess the token against.
+/// The answer to a failed proof. It is all zeros, because a real frame's tag would let the caller
+/// test guesses of the token.
 pub(super) const DENIAL: [u8; HEADER_BYTES] = [0; HEADER_BYTES];
 
 pub(super) struct Framing {

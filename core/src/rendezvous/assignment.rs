@@ -72,8 +72,9 @@ pub fn assign(
     Ok((places, layout))
 }
 
-/// The platform's node ranks if it gave them all. Otherwise members are on one node if they have
-/// one host name, or failing that, as when each has a container, if they come in turn.
+/// Each member's node rank. The platform's ranks are used if it gave them all. Otherwise members
+/// with the same host name share a node. If that does not fit, as when each member has its own
+/// container, consecutive members do.
 fn node_ranks(agents: &[&AgentInfo]) -> Option<Vec<u32>> {
     let is_whole = |ranks: &Vec<u32>| fills_nodes(agents, ranks);
     match agents.iter().map(|agent| agent.node_rank).collect::<Option<Vec<u32>>>() {

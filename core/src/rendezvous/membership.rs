@@ -11,7 +11,7 @@ pub(crate) struct Membership {
     pub(crate) names: Names,
     own_id: AgentId,
     size: u32,
-    /// Whether the coordinator was told its index, as the others then usually are.
+    /// Whether the coordinator was given its index. If so, the other agents usually are too.
     is_own_index_given: bool,
     members: BTreeMap<AgentId, Member>,
     by_index: BTreeMap<u32, AgentId>,

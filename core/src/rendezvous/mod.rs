@@ -111,7 +111,7 @@ impl Rendezvous {
         }
     }
 
-    /// Stops waiting for one agent, if the job can start without it. Gives whether it can.
+    /// Stops waiting for one agent, if the job can start without it. Returns whether it can.
     pub(crate) fn expect_one_fewer(&mut self, now: Duration) -> bool {
         let expected = self.members.count() + self.members.missing_count();
         let can_start = self.is_enough(expected.saturating_sub(self.withdrawn + 1));
@@ -122,7 +122,7 @@ impl Rendezvous {
         can_start
     }
 
-    /// Cuts the last call short, if it has begun. Gives whether it had.
+    /// Cuts the last call short, if it has begun. Returns whether it had.
     pub(crate) fn end_last_call(&mut self, now: Duration) -> bool {
         self.last_call_ends = self.last_call_ends.and(Some(now));
         self.advance(now);
@@ -181,7 +181,7 @@ impl Rendezvous {
         }
     }
 
-    /// Completes the rendezvous, once all have joined and none may have died without a word.
+    /// Completes the rendezvous, once all have joined and each silent member has answered a probe.
     fn advance(&mut self, now: Duration) {
         if !self.probes.is_empty() {
             return;
@@ -206,7 +206,7 @@ impl Rendezvous {
         }
     }
 
-    /// Also begins the last call, or calls it off.
+    /// Whether no more agents are waited for. This also begins the last call, or calls it off.
     fn has_all_it_waits_for(&mut self, now: Duration) -> bool {
         let Some(rules) = &self.elasticity else { return self.members.missing_count() == 0 };
         let end = self.last_call_ends.unwrap_or(now.saturating_add(rules.last_call));

@@ -19,7 +19,7 @@ pub struct Attempt {
     pub ran_for: Duration,
     /// How long after its beginning the job showed its first sign of training, if it did.
     pub first_step: Option<Duration>,
-    /// Every node's workers, on the node that tells of the round in full.
+    /// Every node's workers. Only the node that reports the round in full has it.
     pub overview: Option<Box<Overview>>,
     /// How the round ended for the whole job.
     pub result: RoundResult,

@@ -46,8 +46,8 @@ pub struct RoundResult {
     pub gpu_incidents: Vec<GpuIncident>,
     /// For how long the round had got nowhere when it ended.
     pub stalled_for: Duration,
-    /// The node that tells of the round in full, in a round of several.
-    pub teller: Option<NodeName>,
+    /// The node that reports the round in full. `None` in a round of one node.
+    pub reporter: Option<NodeName>,
 }
 
 /// The terms on which another round follows.
@@ -85,7 +85,7 @@ impl RoundResult {
             diagnosis: None,
             gpu_incidents: Vec::new(),
             stalled_for,
-            teller: None,
+            reporter: None,
         }
     }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::{Cause, Exit, Signal};
 
-/// How far the news of a death can lag behind the errors that it causes elsewhere.
+/// How much later a death can be reported than the errors that it causes on other nodes.
 const REPORTING_LAG: Duration = Duration::from_secs(1);
-/// How long before the worker that caused it a secondary failure may be seen. A worker that exits
-/// without a traceback closes its connections well before it is seen to have failed.
+/// How much earlier a secondary failure may be seen than the failure that caused it. A worker that
+/// exits without a traceback closes its connections well before it is seen to have failed.
 const SECONDARY_LEAD: Duration = Duration::from_secs(5);
 
 /// How libraries, and muster's own collectives, say that a peer has gone. In lower case.

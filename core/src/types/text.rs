@@ -1,4 +1,5 @@
-//! Text from workers and other nodes, which cannot be built or read without being made safe.
+//! Text from workers and other nodes. These types are made safe to print whenever they are built or
+//! deserialized.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::{fmt, ops};
@@ -90,13 +91,13 @@ impl fmt::Display for Paragraph {
 #[serde(try_from = "String")]
 pub struct Host(String);
 
-/// Text that is no [`Host`].
+/// The error for text that is not a valid [`Host`].
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not a host name")]
 pub struct NotAHost(Line);
 
 impl Host {
-    /// Whether `text` is one.
+    /// Whether `text` is a valid host.
     pub fn is_valid(text: &str) -> bool {
         let is_word = |word: &str| {
             word.chars().next().is_some_and(|first| first != '-')

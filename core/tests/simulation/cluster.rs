@@ -151,7 +151,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Gives whether the fault found anything to act on.
+    /// Returns whether the fault found anything to act on.
     fn apply(&mut self, index: usize, fault: Fault) -> bool {
         let (env, node) = (&mut *self.env, &mut self.nodes[index]);
         let (now, target) = (env.now, node.id);

@@ -110,7 +110,7 @@ impl Link {
         mem::take(&mut self.delivered)
     }
 
-    /// Resets every connection, and gives whether there was any.
+    /// Resets every connection, and returns whether there was any.
     pub fn cut(&self, is_seen_by_both: bool, env: &mut Environment) -> bool {
         for connection in self.connections.values() {
             env.network.cut(env.now, connection.socket, is_seen_by_both);

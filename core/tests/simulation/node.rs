@@ -98,7 +98,7 @@ impl Node {
         self.pending.push((at, input));
     }
 
-    /// Makes the plan that is being worked out fail, and gives whether there was one.
+    /// Makes the plan that is being worked out fail, and returns whether there was one.
     pub fn refuse_plan(&mut self) -> bool {
         let plan =
             self.pending.iter_mut().find(|(_, input)| matches!(input, Input::Planned { .. }));

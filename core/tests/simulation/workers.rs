@@ -162,7 +162,7 @@ impl Workers {
         self.tell(WorkerEvent::Witnessed(signal));
     }
 
-    /// Makes one worker fail, and gives whether any was still working.
+    /// Makes one worker fail, and returns whether any was still working.
     pub fn fail_one(&mut self, exit: Exit, lag: Duration, env: &mut Environment) -> bool {
         let index = env.random.below(self.ranks.len());
         if !self.processes[index].is_healthy(env.now) {
@@ -185,7 +185,7 @@ impl Workers {
         }
     }
 
-    /// Gives whether any worker was still working. A set-up step has no hang timeout, so is spared.
+    /// Returns whether any worker was still working. A set-up step is never stopped as hung.
     pub fn hang(&mut self, now: Duration) -> bool {
         let mut working = self
             .processes

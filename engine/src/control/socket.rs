@@ -15,7 +15,7 @@ use muster_core::collective::{Caller, MAX_MESSAGE_BYTES};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
-/// Stands for the listener among the callers.
+/// The listener's key among those of the callers.
 const LISTENER: Caller = Caller(0);
 const EVENTS_AT_ONCE: usize = 256;
 const LENGTH_BYTES: usize = 4;

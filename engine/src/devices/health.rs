@@ -10,7 +10,7 @@ const GIB: u64 = 1 << 30;
 /// generation, or to half its lanes, runs at a half.
 const SLOW_SHARE: f64 = 0.6;
 
-/// This node's devices, and how each GPU among them fared.
+/// This node's devices, and the result of each GPU's tests.
 #[derive(Clone, Debug, Default)]
 pub struct Checkup {
     /// The same as [`discover`](super::discover) finds.

@@ -42,7 +42,7 @@ impl DeviceRoot {
     }
 
     /// The makers of what the PCI bus calls a processing accelerator, or a GPU without a display.
-    /// NVIDIA's are left out if its driver has had its say.
+    /// NVIDIA's devices are left out if its driver has already answered.
     pub(super) fn accelerators_on_bus(&self, has_cuda_driver: bool) -> Vec<String> {
         const CLASSES: [&str; 3] = ["0x12", "0x0302", "0x0380"];
         let maker = |address: &String| {

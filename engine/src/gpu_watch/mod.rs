@@ -1,5 +1,5 @@
-//! Watching the GPUs while a job runs, through a child that may hang or die at no cost but that
-//! knowledge.
+//! Watches the GPUs while a job runs. A child process calls the driver, so if that hangs or
+//! crashes, muster loses only the readings.
 
 mod record;
 mod xid;
@@ -26,7 +26,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Figures that are older than this are not shown.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 
-/// Nothing in it blocks. Dropping it kills the child.
+/// The supervisor's handle on the child. No method blocks unless it says so. Dropping it kills the
+/// child.
 pub struct GpuWatch {
     targets: Vec<Target>,
     records: Vec<GpuRecord>,
@@ -95,7 +96,8 @@ impl GpuWatch {
         self.answer_due = self.answer_due.map(|_| now + START_TIMEOUT);
     }
 
-    /// Likewise, from any thread, but with no new child. One that has hung is not waited for twice.
+    /// Asks the running child for a report, from any thread. It starts no new child, and does not
+    /// wait again for one that has hung.
     pub(crate) fn request(&mut self, now: Instant) {
         let is_idle = self.answers == self.requests;
         if is_idle && self.child.as_ref().is_some_and(|(_, channel)| channel.send(b"\n").is_ok()) {
@@ -143,7 +145,7 @@ impl GpuWatch {
             .take_if(|due| now >= *due || self.answers == self.requests || self.child.is_none());
     }
 
-    /// Takes what the GPUs hold now for what they hold without workers.
+    /// Records the GPUs' memory use now as their baseline without workers.
     pub(crate) fn begin_attempt(&mut self) {
         self.records.iter_mut().for_each(GpuRecord::begin_attempt);
     }
@@ -214,7 +216,8 @@ impl GpuWatch {
         Ok((child.map_err(io::Error::other)?, channel))
     }
 
-    /// A child that is stuck in a driver ignores even this, so nothing waits for it.
+    /// Kills the child without waiting for it, since one that is stuck in a driver ignores even
+    /// SIGKILL.
     fn stop(&mut self) {
         if let Some((child, _)) = self.child.take().filter(|(_, channel)| !channel.has_hung_up()) {
             Signal::KILL.send(child.pid);

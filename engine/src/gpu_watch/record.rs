@@ -17,10 +17,10 @@ const MAX_XIDS: usize = 32;
 #[derive(Default)]
 pub(super) struct GpuRecord {
     latest: Option<Reading>,
-    /// As they were before the attempt's workers started.
+    /// The memory in use before the attempt's workers started.
     used_before: Option<u64>,
     errors_before: Option<u64>,
-    /// Those of this attempt, and any earlier one that rules the GPU out.
+    /// The Xid errors of this attempt, and any earlier one that rules the GPU out.
     xids: Vec<u64>,
     throttled: Option<(Instant, String)>,
 }

@@ -11,7 +11,7 @@ pub(super) enum Severity {
     Suspect,
     /// No further attempt should start on it.
     Bad,
-    /// Nor can this one go on.
+    /// No further attempt should start on it, and the running one cannot go on.
     Fatal,
 }
 

@@ -101,7 +101,7 @@ impl SocketEndpoint {
         self.turn_after(Some(Duration::ZERO))
     }
 
-    /// Likewise, but first waits up to `timeout` for something to do.
+    /// Does what [`Self::turn`] does, but first waits up to `timeout` for something to do.
     pub(super) fn turn_after(&mut self, timeout: Option<Duration>) -> Vec<LinkEvent> {
         let mut events = Events::with_capacity(EVENTS_PER_TURN);
         // Sockets that an interrupted call misses are still ready in the next turn.

@@ -1,6 +1,6 @@
-//! The account of an attempt that did not succeed.
+//! Describes an attempt that did not succeed.
 //!
-//! One node tells it in full, for all. The others give a short form that still has the cause.
+//! One node reports the attempt in full. The others print a short form that still has the cause.
 
 use muster_core::diagnosis::group_stacks;
 use muster_core::types::{
@@ -17,7 +17,7 @@ const RARE_STACKS: usize = 4;
 
 pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String {
     let result = &attempt.result;
-    let teller = result.teller.as_ref().filter(|_| attempt.overview.is_none());
+    let reporter = result.reporter.as_ref().filter(|_| attempt.overview.is_none());
     let after = describe_duration(attempt.duration);
     let mut lines = Vec::new();
     match (result.failed_worker(), &result.diagnosis) {
@@ -31,7 +31,11 @@ pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String
     let gpus = Vec::from_iter(gpus.filter(|incident| !lines.concat().contains(incident)));
     if let Some(diagnosis) = &result.diagnosis {
         lines.push(describe_diagnosis(diagnosis));
-        lines.extend(describe_waits(diagnosis).take(if teller.is_some() { 1 } else { usize::MAX }));
+        lines.extend(describe_waits(diagnosis).take(if reporter.is_some() {
+            1
+        } else {
+            usize::MAX
+        }));
     }
     if let Some(failure) = result.failed_worker() {
         let is_first = failure.has_started && result.diagnosis.is_none();
@@ -39,11 +43,11 @@ pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String
             describe_failure(failure)
                 + &if is_first { format!(" after {after}") } else { String::new() },
         );
-        lines.extend(quote(failure, quotes_worker, teller.is_none()));
+        lines.extend(quote(failure, quotes_worker, reporter.is_none()));
     }
     lines.splice(1.min(lines.len())..1.min(lines.len()), gpus);
-    match teller {
-        Some(teller) => lines.push(format!("{teller} has the full account")),
+    match reporter {
+        Some(reporter) => lines.push(format!("{reporter} has the full account")),
         None => lines.extend(stacks(attempt).into_iter().chain(other_workers(attempt))),
     }
     lines.join("\n")

@@ -77,7 +77,8 @@ pub fn describe_stack(group: &StackGroup, overview: &Overview) -> Vec<String> {
         .collect()
 }
 
-/// The path to the Python environment would make every line wrap, and hide the script's own frames.
+/// One frame, without the path to the Python environment. That path would make every line wrap, and
+/// hide the script's own frames.
 fn describe_frame(frame: &str) -> String {
     match frame
         .split_once("-packages/")

@@ -197,7 +197,8 @@ pub fn announce_blocked(cause: &Cause) -> String {
     text
 }
 
-/// The last attempt is told in the closing summary, and so only in part here.
+/// Logs an attempt's end. The last attempt is logged only in part, because the closing summary
+/// describes it.
 fn log_attempt(attempt: &Attempt) {
     let (round, result) = (attempt.round, &attempt.result);
     debug!(event = "attempt_ended", "attempt {round} has ended with status {}", result.status);
@@ -225,7 +226,7 @@ fn log_attempt(attempt: &Attempt) {
     }
 }
 
-/// A scheduler or an operator has taken this node away, and not the job.
+/// Describes the end of a node that a scheduler or an operator has taken out of a job that goes on.
 fn describe_exit_of_node(blame: &Blame) -> String {
     match (&blame.node, &blame.cause) {
         (Some(node), Cause::Stopped(signal)) => format!("{node} has left the job on {signal}"),

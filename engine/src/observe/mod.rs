@@ -1,8 +1,9 @@
 //! The readers of a job's events.
 //!
-//! The agent tells of the job in typed events. `log` turns each into a message, which the host
-//! prints as text or as JSON. A `History` keeps those that make up the job's [`Outcome`], from which
-//! the closing summary and the report are written. An [`EventRecord`] is a line of `--events`.
+//! The agent reports the job in typed events. `log` turns each into a message, which the host
+//! prints as text or as JSON. A `History` keeps those that make up the job's [`Outcome`], from
+//! which the closing summary and the report are written. An [`EventRecord`] is a line of
+//! `--events`.
 
 mod account;
 mod diagnosis;

@@ -22,12 +22,14 @@ impl Outcome {
         self.announce_with(true);
     }
 
-    /// Likewise, but without the failed worker's exception and lines, which the caller will show.
+    /// Does what [`Self::announce`] does, but without the failed worker's exception and lines,
+    /// which the caller will show.
     pub fn announce_briefly(&self) {
         self.announce_with(false);
     }
 
-    /// Why the job did not succeed, most telling words first, so that the text bears cutting.
+    /// Why the job did not succeed. The most useful words come first, because a platform may
+    /// truncate the text.
     pub fn cause(&self) -> Option<String> {
         let (cause, diagnosis) =
             (self.ending_cause()?, self.result.diagnosis.as_deref().map(describe_diagnosis));

@@ -106,7 +106,7 @@ impl Console {
         }
     }
 
-    /// The source has closed: its unfinished line is finished for it.
+    /// Handles a source that has closed. If its last line has no newline, one is added.
     pub(super) fn close(&mut self, id: usize, now: Instant) {
         let source = &self.sources[id];
         if source.whole < source.held.len() || (source.whole == 0 && source.shown.is_some()) {
@@ -120,7 +120,7 @@ impl Console {
         self.sources.clear();
     }
 
-    /// Adds whole lines of muster's own, which wait for nobody.
+    /// Adds whole lines of muster's own. They do not wait for the cursor.
     pub(super) fn say(&mut self, lines: &str, now: Instant) {
         self.free_cursor(now);
         self.out.extend_from_slice(lines.as_bytes());

@@ -1,4 +1,4 @@
-//! A file of lines that is never worth holding the job up for.
+//! An append-only file of lines, which drops lines sooner than block the job.
 
 use std::mem;
 use std::os::fd::OwnedFd;
@@ -26,7 +26,7 @@ impl Journal {
         Self { sink: Sink::new(waker), target: None, held: Vec::new(), has_dropped: false }
     }
 
-    /// Only the first name counts.
+    /// Sets the file's path. Later calls are ignored.
     pub(crate) fn name(&mut self, path: PathBuf) {
         let target = self.target.get_or_insert_with(|| Target::file(path));
         self.sink.push(target, mem::take(&mut self.held));

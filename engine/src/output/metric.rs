@@ -138,7 +138,7 @@ impl Collector {
         self.0.iter().map(|(_, series)| series)
     }
 
-    /// Gives whether the line had a value.
+    /// Returns whether the line had a value.
     pub(super) fn scan(&mut self, rank: u32, line: &[u8]) -> bool {
         let mut has_value = false;
         for (pattern, series) in &mut self.0 {

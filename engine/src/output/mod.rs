@@ -51,6 +51,6 @@ pub struct Logs {
     pub directory: PathBuf,
     /// Lines of stdout that hold any of these also go to `attempt_A/filtered_stdout.log`.
     pub stdout_filters: Vec<String>,
-    /// Likewise for stderr.
+    /// Lines of stderr that hold any of these also go to `attempt_A/filtered_stderr.log`.
     pub stderr_filters: Vec<String>,
 }

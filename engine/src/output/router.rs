@@ -23,7 +23,8 @@ use super::{Logs, Metric, Series, Stream};
 const TIME_FIELD: &str = "${time}";
 /// How much may be queued for a destination before its writers are held up.
 const QUEUE_LIMIT: usize = 1 << 20;
-/// The same while workers are stopping, so that a message does not keep one from its checkpoint.
+/// The queue's limit while workers are stopping. It is larger, so that a worker is not blocked on a
+/// message when it should be saving a checkpoint.
 const STOPPING_QUEUE_LIMIT: usize = 16 << 20;
 
 /// Where one stream of one process goes.
@@ -51,7 +52,7 @@ pub(crate) struct Signs {
 
 struct Source {
     rank: u32,
-    /// A service's lines hold no rank's metrics.
+    /// Whether the source is a worker. A service's lines are not searched for metrics.
     is_worker: bool,
     /// Its tag, if that has the time in it.
     timed_tag: Option<String>,
@@ -114,7 +115,7 @@ impl Router {
         self.metrics.series()
     }
 
-    /// A file of its own, which a stalled log does not hold up.
+    /// Opens a journal with a writing thread of its own, so that a stalled log does not hold it up.
     pub(crate) fn open_journal(&self) -> Journal {
         Journal::new(Arc::clone(&self.waker))
     }
@@ -262,7 +263,7 @@ impl Router {
         filter.iter_mut().for_each(|filter| filter.tag.clone_from(&tag));
     }
 
-    /// Gives whether a line showed progress, and whether one had a metric.
+    /// Returns whether a line showed progress, and whether one had a metric.
     fn search(&mut self, id: usize, data: &[u8]) -> (bool, bool) {
         let (mut has_progress, mut has_metric) = (false, false);
         let Source { rank, is_worker, filter, lines, .. } = &mut self.sources[id];

@@ -59,7 +59,7 @@ impl Target {
         }
     }
 
-    /// Words for the operator, the first time only.
+    /// The warning for the operator. It is returned only for the first error.
     fn complaint(&self, error: &io::Error) -> Option<String> {
         let name = match &self.place {
             Place::Standard(stream) => stream.name().to_owned(),
@@ -99,7 +99,7 @@ impl Sink {
         Self { shared: Arc::new(shared), has_thread: OnceLock::new() }
     }
 
-    /// Queues `bytes`, however full the queue is. Even none create a file.
+    /// Queues `bytes`, however full the queue is. Pushing no bytes still creates the file.
     pub(super) fn push(&self, target: &Arc<Target>, bytes: Vec<u8>) {
         let mut queue = self.shared.lock();
         queue.load += bytes.len() + CHUNK_OVERHEAD;

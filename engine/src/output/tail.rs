@@ -11,7 +11,7 @@ const KEPT: usize = 32 * 1024;
 /// How many reads are remembered. Earlier bytes count as part of the oldest of these.
 const READS_KEPT: usize = 256;
 
-/// Stands for a line whose start is gone. What is left could begin with half of a secret.
+/// Replaces a line whose start has been dropped, since the rest could begin with half of a secret.
 const CUT_LINE: &str = "(a line that is too long to quote)";
 
 #[derive(Default)]

@@ -23,7 +23,7 @@ pub(super) struct Connection {
     has_stack_signal: bool,
     pub(super) state: ProbeState,
     pub(super) has_trained: bool,
-    /// Those that nobody has taken yet.
+    /// The imports that the probe has reported, and that have not been taken yet.
     pub(super) imports: Vec<ImportStep>,
 }
 
@@ -73,7 +73,8 @@ impl Connection {
         }
     }
 
-    /// The kernel knows why a probe that says nothing is silent.
+    /// What the process is doing. If its probe is silent, `/proc` says whether it is stopped or
+    /// traced.
     pub(super) fn activity(&self, now: Instant) -> Activity {
         match self.state.activity(now) {
             silent @ (Activity::Unobserved | Activity::Unresponsive) => {

@@ -1,8 +1,9 @@
 //! The supervisor's end of the probes in one attempt's workers.
 //!
-//! A probe is a thread in a Python worker. It connects as the interpreter starts, and tells of the
+//! A probe is a thread in a Python worker. It connects as the interpreter starts, and reports the
 //! worker's collectives, its imports and, on request, its stack. A wrapper script may run several
-//! Pythons, so a worker may have several probes. Without any, muster only knows less.
+//! Pythons, so a worker may have several probes. A worker without a probe runs as usual, and muster
+//! sees only its output and its exit.
 
 mod connection;
 mod launch;
@@ -29,7 +30,7 @@ use crate::process::Process;
 use crate::python;
 use connection::Connection;
 
-/// How often the workers' states are looked over: after news, and in any case.
+/// How soon the workers' states are reviewed after a probe's message, and how often without one.
 const REVIEW_AFTER_NEWS: Duration = Duration::from_millis(100);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// The coordinator hears of a wait once it has lasted this long.
@@ -63,16 +64,16 @@ enum StackRequest {
     Signalled { until: Instant },
 }
 
-/// Nothing in it blocks.
+/// The probes of one attempt. No method blocks.
 pub(crate) struct Probes {
     directory: PathBuf,
     listener: UnixListener,
     poller: OwnedFd,
-    /// By a key that rises.
+    /// Each probe's connection. Later connections have higher keys.
     connections: BTreeMap<u64, Connection>,
     latest_key: u64,
     outlines: Vec<Outline>,
-    /// Whether a hang is looked for, so that a debugger must be noticed though nobody tells of it.
+    /// Whether a hang timeout is set. A debugger must then be noticed even if no probe reports it.
     pub(crate) is_hang_watched: bool,
     has_changed: bool,
     next_review: Option<Instant>,
@@ -198,7 +199,7 @@ impl Probes {
         }
     }
 
-    /// By worker.
+    /// What the probes know of each worker, in the workers' order.
     pub(crate) fn views(&self, now: Instant) -> Vec<WorkerView> {
         let view = |it: &Connection| WorkerView {
             activity: it.activity(now),

@@ -103,7 +103,7 @@ impl ProbeState {
         self.has_exited
     }
 
-    /// As far as the messages tell.
+    /// What the process is doing, going by its messages alone.
     pub(super) fn activity(&self, now: Instant) -> Activity {
         match self {
             Self { has_exited: true, .. } => Activity::Exited,

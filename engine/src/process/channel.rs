@@ -10,7 +10,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 /// The most that is read at once. A peer whose line is longer is not muster's own.
 const MAX_LINE_BYTES: usize = 4 << 20;
 
-/// It never blocks.
+/// The supervisor's end of the connection. No method blocks.
 pub(crate) struct Channel {
     stream: UnixStream,
     unfinished: Vec<u8>,

@@ -48,7 +48,7 @@ impl Process {
     }
 }
 
-/// `None` if the process has only stopped or continued.
+/// How a process ended. `None` if it has only stopped or continued.
 pub(crate) fn exit_of(status: WaitStatus) -> Option<Exit> {
     let signal = || Signal::try_from(status.terminating_signal()?).ok().map(Exit::Signal);
     status.exit_status().map(|code| Exit::Code(code as u8)).or_else(signal)

@@ -1,6 +1,7 @@
 //! Telling the out-of-memory killer's SIGKILL from anyone else's.
 //!
-//! The kernel names its victims only in a log that needs privilege. It counts them in public.
+//! The kernel names the processes that it kills only in a log that needs privilege, but anyone can
+//! read how many it has killed.
 
 use std::path::{Path, PathBuf};
 
@@ -28,7 +29,7 @@ impl OomWatch {
         files.find_map(|file| Some(Self { seen: count_in(&file)?, file }))
     }
 
-    /// Whether the killer has struck since the start.
+    /// Whether the out-of-memory killer has killed a process since the start.
     pub(crate) fn has_struck(&self) -> bool {
         count_in(&self.file).is_some_and(|count| count > self.seen)
     }

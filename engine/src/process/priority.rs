@@ -8,11 +8,11 @@ use rustix::process::{Pid, getpriority_process, setpriority_process};
 use super::stat::parse_pid;
 
 const LOWEST_NICENESS: i32 = 19;
-/// The out-of-memory killer takes such a process before any other.
+/// With this `oom_score_adj`, the out-of-memory killer takes a process before any other.
 const FIRST_VICTIM: &str = "1000";
 
-/// Whether this user may raise a priority again. Niceness belongs to a thread, so one is spent on
-/// finding out.
+/// Whether this user may raise a priority again. Niceness belongs to a thread, so a short-lived
+/// thread tries it.
 static CAN_RESTORE_NICENESS: LazyLock<bool> = LazyLock::new(|| {
     let attempt = || {
         let own = getpriority_process(None)?;

@@ -8,7 +8,8 @@ use std::{env, io};
 /// How its name begins.
 pub(crate) const PREFIX: &str = "muster-";
 
-/// Its name is chosen before the split, so that whichever process survives can remove it.
+/// The directory's path. It is chosen before the guard and the supervisor split, so that whichever
+/// survives can remove the directory.
 pub(crate) struct Scratch {
     path: PathBuf,
     is_made: bool,

@@ -195,7 +195,7 @@ fn locate(name: &Path, process: &Process) -> Result<PathBuf, SpawnError> {
     }
 }
 
-/// Whether the C library would hand this file to `/bin/sh`, for want of a format.
+/// Whether the C library would hand this file to `/bin/sh`, because it is in no executable format.
 fn needs_a_shell(program: &Path) -> bool {
     let mut magic = Vec::new();
     let read = File::open(program).and_then(|file| file.take(4).read_to_end(&mut magic));

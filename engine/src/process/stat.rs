@@ -81,7 +81,8 @@ pub(crate) enum Program {
 }
 
 impl Program {
-    /// Goes by the executable, since a script or a title changes the process's own name.
+    /// Classifies a process by its executable, since a script or a title changes the process's own
+    /// name.
     pub(crate) fn of(process: Pid) -> Self {
         let executable = fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
         let name = executable.file_name().unwrap_or_default().to_string_lossy();

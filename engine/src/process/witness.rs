@@ -37,7 +37,7 @@ impl Witness {
         self.0.as_ref().map(Pid::from_child)
     }
 
-    /// Lets go of a process that the caller has reaped, whose id may now be another's.
+    /// Forgets the process once the caller has reaped it, because its id may be reused.
     pub(crate) fn forget(&mut self) {
         self.0 = None;
     }

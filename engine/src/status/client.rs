@@ -85,7 +85,8 @@ impl RunningJob {
     }
 }
 
-/// Looking at every process's descriptors would take long on a node full of data loaders.
+/// A quick test by name, because looking at every process's descriptors would take long on a node
+/// full of data loaders.
 fn may_be_muster(process: Pid) -> bool {
     name_of(process.as_raw_pid().cast_unsigned())
         .is_some_and(|name| name.starts_with(b"muster") || Some(name) == name_of(process::id()))

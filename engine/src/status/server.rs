@@ -12,7 +12,7 @@ use muster_core::collective::Caller;
 use super::{Question, RunningJob, SOCKET_NAME, Status};
 use crate::control::socket::Socket;
 
-/// It never blocks.
+/// The socket that `muster status` calls. No method blocks.
 pub(crate) struct StatusSocket {
     socket: Socket,
     /// The scratch directory, by a path that is short enough for a socket however long its own is.

@@ -33,7 +33,7 @@ pub(super) fn key(prefix: Option<&str>, job: &str) -> String {
 }
 
 pub(super) struct Etcd {
-    /// The first is the one to ask. One that fails goes to the back.
+    /// The members' endpoints. The first is asked, and one that fails goes to the back.
     members: Vec<Server>,
     key: String,
     timeout: Duration,

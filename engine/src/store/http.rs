@@ -115,8 +115,9 @@ impl Server {
         })
     }
 
-    /// In TLS 1.3 a server rejects a client's certificate after the handshake, so a request with a
-    /// body breaks before the alert is read. A request that takes only one write gets to read it.
+    /// Recovers the TLS alert that a broken request has hidden. In TLS 1.3 a server rejects a
+    /// client's certificate after the handshake, so a request with a body breaks before the alert
+    /// is read. A request that takes only one write does read it.
     fn lost_alert(&self, error: &ureq::Error, time: Duration) -> Option<ureq::Error> {
         let ureq::Error::Io(error) = error else { return None };
         let is_broken = matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);

@@ -147,7 +147,8 @@ impl Lease {
         }
     }
 
-    /// The server ignores an update that changes nothing, but the time makes each one differ.
+    /// The Lease to write. The server ignores an update that changes nothing, but the renewal time
+    /// makes each one differ.
     fn object(&self, record: &Record, now: SystemTime) -> Value {
         let seconds = record.duration.as_secs_f64().ceil() as i32;
         json!({

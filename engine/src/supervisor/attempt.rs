@@ -21,7 +21,7 @@ use crate::workers::{GroupSettings, Worker, WorkerGroup, may_take_terminal};
 const NO_COLLECTIVES_NOTICE: Duration = Duration::from_secs(120);
 
 impl Supervisor {
-    /// Begins to keep standbys, if they are wanted and can be as good as cold workers.
+    /// Begins to keep standbys, if they are wanted and can behave exactly as cold workers would.
     pub(super) fn keep_standbys(&mut self, options: &Options) {
         // A caller has done its own imports, and with a seed every attempt must have the same ones.
         let is_possible = self.fork_server.as_ref().is_none_or(|it| it.can_fall_back_to_spawn());
@@ -92,7 +92,7 @@ impl Supervisor {
         self.note_bystanders();
     }
 
-    /// What the first node's workers import, when that is news.
+    /// What the first node's workers import, if that has changed since the spares were last told.
     pub(super) fn imports_for_spares(&mut self) -> Option<AgentMessage> {
         let is_wanted = self.node.is_elastic && self.node.workers.is_some() && self.is_first_node();
         let standbys = self.node.standbys.as_mut().filter(|_| is_wanted)?;

@@ -160,8 +160,8 @@ impl Supervisor {
         self.scheduler = scheduler;
     }
 
-    /// Takes the closing of this pipe for word that the chief has finished. A node that has not
-    /// joined the others has no link to hear it on.
+    /// Treats the closing of this pipe as the news that the chief has finished. A node that has not
+    /// joined the others has no link on which to get that news.
     pub fn set_chief_notice(&mut self, pipe: PipeReader) {
         self.chief_notice = Some(pipe);
     }
@@ -343,7 +343,8 @@ impl Supervisor {
         outcome
     }
 
-    /// Settles how long the output may take, should this outcome be the last.
+    /// Sets how long muster will wait for a stalled reader of its output, in case this outcome is
+    /// the last.
     fn prepare_to_exit(&mut self, outcome: &Outcome) {
         self.stall_limit = match outcome.result.ending() {
             Ending::Succeeded if !outcome.is_step => None,

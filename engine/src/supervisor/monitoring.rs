@@ -1,4 +1,4 @@
-//! Letting others see into the job: the coordinator, `muster status`, and the file of events.
+//! Reports on the job to the coordinator, to `muster status` and to the file of events.
 
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
@@ -207,7 +207,8 @@ impl Supervisor {
         self.router.series().filter_map(summary).collect()
     }
 
-    /// Without the coordinator's `overview`, they get one of this node alone.
+    /// Answers the waiting callers. Without the coordinator's `overview`, they get one of this node
+    /// alone.
     fn answer_callers(&mut self, overview: Option<Overview>) {
         let Some((callers, question, _)) = self.monitoring.surveying.take() else { return };
         let (local, is_whole) = (self.local_status(), overview.is_some());

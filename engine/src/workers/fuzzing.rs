@@ -1,4 +1,4 @@
-//! The way in for the fuzz target.
+//! The entry point of the fuzz target.
 
 use std::time::Instant;
 

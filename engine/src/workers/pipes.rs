@@ -77,7 +77,7 @@ impl Pipes {
         }
     }
 
-    /// Takes what a worker wrote before its exit, so that its last words can be judged.
+    /// Reads what a worker wrote before its exit, so that its last lines can be judged.
     pub(super) fn note_exit(
         &mut self,
         worker: usize,

@@ -75,8 +75,8 @@ impl CaptureArgs {
     }
 }
 
-/// Plans under every framework, so that the snapshot replays under any. Gives what `plan` would,
-/// and adds the job's hosts and ports to `needed`.
+/// Plans under every framework, so that the snapshot can be replayed under any of them. Returns
+/// what `plan` would, and adds the job's hosts and ports to `needed`.
 fn rehearse(planner: &Planner, needed: &mut Vec<String>) -> Result<(), Refusal> {
     let (platform, Finding::Answer(answer)) = planner.search().outcome? else { return Ok(()) };
     needed.extend(planning::addresses(&answer.topology));

@@ -103,7 +103,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// clap prints its own errors, which quote the word at fault.
+/// Masks the secrets in clap's errors, which quote the word at fault.
 fn mask_usage(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
     {
@@ -142,7 +142,7 @@ fn planner(
     Ok(planner)
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Writes to stdout. It is no failure if the reader, such as `head`, has closed the pipe.
 fn print(text: &str) -> Result<ExitCode> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

@@ -125,7 +125,7 @@ impl Format {
     }
 }
 
-/// A warning may quote a secret that only its plan knows.
+/// Logs a plan's warnings, after masking the secrets that only that plan knows.
 fn warn<'a>(effects: impl IntoIterator<Item = &'a Effects>, secrets: &Secrets) {
     log::add_secrets(secrets.clone());
     let warnings = effects.into_iter().flat_map(|effects| &effects.warnings);

@@ -15,7 +15,8 @@ use crate::locations;
 use crate::plugin::{Grant, Kind, Manifest, Permission, Source, Summary};
 use crate::refusal::Refusal;
 
-/// The user's or the system's directory. While this lives, no other muster changes it.
+/// The user's or the system's directory of installed plugins. It is locked against other musters
+/// while this value lives.
 pub struct Installed {
     directory: PathBuf,
     _lock: File,
@@ -106,7 +107,7 @@ impl Installed {
         write().map_err(|error| unwritable(path.clone(), &error)).map(|()| path)
     }
 
-    /// A component that cannot be removed only takes up room.
+    /// Removes components, and ignores failures: one that stays only takes up room.
     fn remove_components(&self, stem: &str, kept: &[Option<PathBuf>]) {
         for entry in fs::read_dir(&self.directory).into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();

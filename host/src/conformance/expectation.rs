@@ -89,7 +89,7 @@ impl Expectation {
         }
     }
 
-    /// All that can be said of this outcome.
+    /// An expectation that states everything about this outcome.
     pub fn of(outcome: &Outcome) -> Self {
         let plan = match outcome {
             Ok(plan) => plan,

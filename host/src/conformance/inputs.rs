@@ -41,7 +41,7 @@ impl Input {
         text.map_or("", String::as_str).into()
     }
 
-    /// None removes it.
+    /// Replaces the input's text, or removes the input for `None`.
     pub fn replace(&self, node: &mut Snapshot, text: Option<String>) {
         let (map, key) = match self {
             Self::Variable(name) => (&mut node.env, name),
@@ -78,14 +78,15 @@ pub fn splice(text: &str, range: Range<usize>, replacement: &str) -> String {
     [&text[..range.start], replacement, &text[range.end..]].concat()
 }
 
-/// No number, host or path.
+/// Text that is no number, host or path.
 pub const GARBAGE: &str = "é!?";
 
 /// Whole values that no platform would give.
 pub const NONSENSE: [&str; 8] =
     ["", " ", "-1", "0", "4294967295", "99999999999999999999", "é\u{1b}[2J '\"$(,:=[{\\\n", "[]"];
 
-/// The text as a careless hand, a full disk or a newer platform might leave it. None is missing.
+/// Damaged versions of the text, such as a typing mistake, a full disk or a newer platform might
+/// produce. `None` stands for a missing input.
 pub fn damaged(text: &str) -> Vec<Option<String>> {
     let half = text.floor_char_boundary(text.len() / 2);
     let mut versions: Vec<String> = NONSENSE.map(String::from).into();

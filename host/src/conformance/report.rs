@@ -97,7 +97,7 @@ fn is_setting(line: &str) -> bool {
     line.starts_with("given ") || line.starts_with("and ")
 }
 
-/// A plugin's text may be megabytes of anything.
+/// A plugin's text, cut short and made safe to print. It may be megabytes of anything.
 fn shown(line: &str) -> String {
     text::printable(&text::shorten(line, 1_000)).into_owned()
 }

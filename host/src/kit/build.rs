@@ -82,7 +82,7 @@ fn at<E: ToString>(path: &Path, remedy: &'static str) -> impl FnOnce(E) -> Refus
     move |cause| Refusal::new(path.display().to_string(), cause, remedy)
 }
 
-/// The SDK's macro puts the manifest in.
+/// Builds a Rust project. The SDK's macro has already embedded the manifest.
 fn from_rust(directory: &Path) -> Result<Vec<u8>, Refusal> {
     #[derive(Deserialize)]
     struct Artifact {
@@ -133,7 +133,7 @@ fn from_python(directory: &Path, manifest: &Manifest, draft: &Path) -> Result<Ve
 }
 
 impl Tool {
-    /// Gives its stdout. Its stderr is the user's.
+    /// Runs a build tool and returns its stdout. Its stderr goes to the user.
     fn run(&self, directory: &Path, arguments: &[&str]) -> Result<String, Refusal> {
         let mut command = Command::new(self.program);
         command.args(arguments).current_dir(directory).stderr(Stdio::inherit());

@@ -17,7 +17,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// That of the project in this directory.
+    /// The language of the project in this directory.
     fn of(directory: &Path) -> Result<Self, Refusal> {
         match ["Cargo.toml", "plugin.py"].map(|name| directory.join(name).exists()) {
             [true, _] => Ok(Self::Rust),

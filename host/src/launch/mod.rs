@@ -121,7 +121,7 @@ fn write_last_files(report: Report, progress: &Progress, status: u8, cause: Opti
     }
 }
 
-/// Does work that may block on a file or a lock, without going deaf to signals and `--timeout`.
+/// Does work that may block on a file or a lock, while signals and `--timeout` are still served.
 fn serve_while<T>(
     supervisor: &mut Supervisor,
     policy: &Policy,

@@ -16,7 +16,7 @@ use crate::refusal::Refusal;
 /// Below 29400 and 29500, which other launchers use by default, and Kubernetes' node ports.
 const RANGE: Range<u16> = 20_000..29_000;
 
-/// The claims last as long as this does.
+/// The ports that this muster has claimed. Dropping it releases them.
 #[derive(Default)]
 pub struct Ports {
     claims: Vec<UnixDatagram>,

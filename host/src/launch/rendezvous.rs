@@ -79,8 +79,8 @@ impl Run<'_> {
     }
 }
 
-/// Where the other nodes are waiting for one that has refused to start, if that can be told. What
-/// was refused may be the very option that says so, so the options are tried in looser forms too.
+/// Finds where the other nodes wait for this one, which has refused to start. The refused option
+/// may be the one that says where, so the options are also tried in looser forms.
 pub(super) fn find_others(choices: &Choices) -> Option<RendezvousConfig> {
     let node = Rc::new(Live::new(choices.devices.assumed()));
     let locate = |choices: Choices| bare_planner(node.clone(), choices)?.locate_others();

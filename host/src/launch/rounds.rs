@@ -22,7 +22,7 @@ pub(super) struct Rounds<'a> {
     first: &'a Plan<'a>,
     joined: Option<&'a protocol::Assignment>,
     is_announced: bool,
-    /// The notes and warnings that the user has had.
+    /// The notes and warnings that have been shown already.
     told: BTreeSet<String>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Rounds<'a> {
         Ok(workers::processes(&plan))
     }
 
-    /// Shows the node's first real plan in full, and of later ones only what they warn of anew.
+    /// Shows the node's first real plan in full. Of later plans it shows only new warnings.
     fn announce(&mut self, plan: &Plan, progress: &Progress) {
         if std::mem::replace(&mut self.is_announced, true) {
             return plan.all_effects().into_iter().for_each(|effects| self.warn(effects));
@@ -104,7 +104,7 @@ pub(super) fn first_round(joined: Option<&protocol::Assignment>) -> Round {
     joined.map_or(Round(0), |assigned| assigned.round)
 }
 
-/// An earlier round's secrets may still be in the report, so none is forgotten.
+/// Adds a round's secrets. None is forgotten, since an earlier round's may still be in the report.
 fn learn(plan: &Plan, progress: &mut Progress) {
     let secrets = plan.secrets();
     log::add_secrets(secrets.clone());

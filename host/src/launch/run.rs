@@ -252,7 +252,8 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A scheduler takes status 0 for a finished job, and runs whatever depends on it.
+/// Replaces status 0 with `--stopped-status` after a stop signal. A scheduler would take 0 for a
+/// finished job, and run whatever depends on it.
 fn apply_stopped_status(outcome: &mut Outcome, stopped_status: Option<u8>) {
     match (outcome.result.ending(), outcome.result.status, stopped_status) {
         (Ending::Stopped(_), 0, Some(status)) => outcome.result.status = status,

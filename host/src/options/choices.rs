@@ -14,7 +14,8 @@ use crate::contract::Pairs;
 use crate::plugin::{Catalog, Source};
 use crate::refusal::Refusal;
 
-/// Options in layers. What is chosen stays chosen, so the strongest source comes first.
+/// Options in layers. A source cannot change an option that is already chosen, so the strongest
+/// source is added first.
 #[derive(Clone, Debug)]
 pub struct Choices {
     options: Options,
@@ -43,7 +44,8 @@ fn settable<'a>(parser: &'a clap::Command, name: &str) -> Option<&'a clap::Arg> 
     arg.filter(|_| !Loading::FLAGS.contains(&name))
 }
 
-/// Of a list for an option that is not repeatable, all but the last would be lost in silence.
+/// Refuses a list for an option that is not repeatable, since all but its last value would be lost
+/// in silence.
 fn check_repeats(source: &str, options: &Pairs) -> Result<(), Refusal> {
     if options.len() < 2 {
         return Ok(());

@@ -129,7 +129,8 @@ impl fmt::Display for NodeRange {
     }
 }
 
-/// `--rdzv-conf`. Keys that muster does not know tune machinery that it does not have.
+/// `--rdzv-conf`. Unknown keys are ignored, since they tune parts of torchrun that muster does not
+/// have.
 #[derive(Clone, Debug, Default)]
 pub struct RendezvousSettings {
     pairs: Vec<(String, String)>,

@@ -123,7 +123,8 @@ impl SupervisionOptions {
     }
 }
 
-/// 0 is how a script or a flag turns off a limit that something else has set.
+/// Reads 0 as no limit, which is how a script or a flag turns off a limit that something else has
+/// set.
 pub(super) fn limit(duration: Duration) -> Option<Duration> {
     Some(duration).filter(|duration| !duration.is_zero())
 }

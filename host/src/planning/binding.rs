@@ -144,7 +144,7 @@ fn private_share(job: &Job) -> (u32, u32) {
     stated.filter(|(place, sharers)| place < sharers).unwrap_or((0, 1))
 }
 
-/// Every worker is about to be told that its device is number 0, which must not be the same one.
+/// Refuses `--virtual-local-rank` where muster cannot give each worker its own list of GPUs.
 fn check_virtual_rank(job: &Job) -> Result<(), Refusal> {
     let refuse = |cause: String, remedy| {
         Err(Refusal::new(job.choices.origin("virtual-local-rank"), cause, remedy))
@@ -263,7 +263,8 @@ fn mig_out_of_reach(job: &Job, bindings: &[Binding]) -> Option<String> {
     })
 }
 
-/// The driver says nothing of an entry that names no GPU, and ignores the rest of the list.
+/// Warns of a list of GPUs that has a bad entry. The driver ignores that entry and all after it,
+/// and says nothing.
 fn list_cut_short(job: &Job) -> Option<String> {
     let looked = job.choices.devices.assumed().is_none()
         && (job.devices.kind.is_gpu() || job.devices.kind == DeviceKind::None);
@@ -297,7 +298,8 @@ fn unpinned(job: &Job, bindings: &[Binding]) -> Option<String> {
     ))
 }
 
-/// Workers that take turns on one core all run at a fraction of their speed.
+/// Warns if the workers are confined to one core, on which all would run at a fraction of their
+/// speed.
 fn confined(job: &Job, bindings: &[Binding]) -> Option<String> {
     let node = &job.planner.node;
     if job.workers > 1 && (node.cpu_count() == 1 || node.is_bound_to_one_core()) {

@@ -16,7 +16,7 @@ use crate::text::counted;
 
 /// A key of a topology's or a framework's `extra`: why the job keeps its size and its ranks.
 const FIXED_SIZE: &str = "fixed-size";
-/// Likewise, why not even a lost node can come back.
+/// A key of the same `extra`: why not even a lost node can come back.
 const FIXED_MEMBERS: &str = "fixed-members";
 
 /// Stands for a host that only the rendezvous will know.
@@ -256,7 +256,8 @@ impl Membership {
         topology
     }
 
-    /// What holds in every round, for the framework to choose by: no list of hosts does.
+    /// The parts of the topology that hold in every round, for the framework to choose by. That
+    /// leaves out the list of hosts.
     pub(super) fn lasting(&self) -> Topology {
         let mut topology = self.provisional();
         topology.nodes.retain(|_| self.fixed_ranks.is_some());

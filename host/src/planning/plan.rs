@@ -207,7 +207,8 @@ impl Job<'_> {
         }
     }
 
-    /// One rank for all workers is a hang or, worse, a job that seems to work.
+    /// Refuses an `--env` that sets a rank variable. With one rank for all workers the job would
+    /// hang or, worse, seem to work.
     fn check_env_flags(&self) -> Result<(), Refusal> {
         const OWN: [&str; 4] =
             ["MUSTER_RANK", "MUSTER_LOCAL_RANK", "MUSTER_WORLD_SIZE", "MUSTER_ATTEMPT"];

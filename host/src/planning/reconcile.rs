@@ -1,4 +1,4 @@
-//! Squares the platform's topology with the options.
+//! Reconciles the platform's topology with the options.
 
 use std::net::IpAddr;
 

@@ -92,7 +92,8 @@ impl Planner {
         search
     }
 
-    /// A typing mistake is reported before anything slow, such as a driver or a download.
+    /// Checks the plugins' names first, so that a typing mistake is reported before anything slow,
+    /// such as a driver or a download.
     pub fn check_names(&self) -> Result<(), Refusal> {
         let options = &self.choices.plugins;
         let named = options.platform.iter().map(|name| (Kind::Platform, name));
@@ -103,7 +104,7 @@ impl Planner {
         options.set.iter().try_for_each(|(key, _)| self.catalog.takers_of(key).map(drop))
     }
 
-    /// Gives whether this platform decides the search, and why or why not.
+    /// Returns whether this platform decides the search, and why or why not.
     fn ask<'a>(
         &self,
         platform: &'a Plugin,

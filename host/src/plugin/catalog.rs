@@ -210,7 +210,8 @@ impl Catalog {
     }
 }
 
-/// A grant that fits no file means that a file is not the one that the operator looked over.
+/// Refuses a grant that fits no plugin's file, since some file is then not the one that the
+/// operator inspected.
 fn check_grants(grants: &[Grant], files: &[PluginFile]) -> Result<(), Refusal> {
     let is_stray = |grant: &&Grant| files.iter().all(|file| file.digest != grant.digest);
     grants.iter().find(is_stray).map_or(Ok(()), |grant| {

@@ -21,7 +21,8 @@ impl Claims {
         self.0.push(Claim { action: action.into(), needs });
     }
 
-    /// A claim for each set of items that need the same permissions, the freest first.
+    /// A claim for each set of items that need the same permissions. Those that need none come
+    /// first.
     fn list<'a>(
         &mut self,
         action: &str,

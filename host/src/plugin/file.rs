@@ -14,7 +14,7 @@ use crate::refusal::Refusal;
 
 pub const MOST_BYTES: usize = 64 << 20;
 
-/// A component that has been looked over, but neither compiled nor run.
+/// A component whose manifest has been read, but which has been neither compiled nor run.
 pub struct PluginFile {
     pub path: PathBuf,
     pub manifest: Manifest,

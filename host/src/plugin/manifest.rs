@@ -12,7 +12,7 @@ use super::outline::check_contract;
 use crate::toml_text;
 
 const MOST_BYTES: usize = 64 << 10;
-/// Each question that a plugin asks is compared with a whole list.
+/// The longest list in a manifest. Each question that a plugin asks is compared with a whole list.
 const LONGEST_LIST: usize = 256;
 
 #[derive(Clone, Debug, Deserialize)]

@@ -85,7 +85,8 @@ fn check_header(file: &[u8]) -> Result<(), Flaw> {
     Err(Flaw::new(cause, BUILD_IT))
 }
 
-/// A resource's handles take the host's memory, outside the plugin's limit.
+/// Refuses a function that uses resources, whose handles would take the host's memory outside the
+/// plugin's limit.
 fn check_function(function: &CanonicalFunction) -> Result<(), Flaw> {
     match function {
         CanonicalFunction::ResourceNew { .. } => {

@@ -121,7 +121,8 @@ pub fn to_default_option(name: &str) -> &'static [Permission] {
     }
 }
 
-/// A job's id ends up in variables and in the names of directories.
+/// Replaces unsafe characters in a job's id, which ends up in variables and in the names of
+/// directories.
 pub fn defuse_job_id(id: &str) -> String {
     let defuse = |(at, letter)| match letter {
         '.' | '-' if at == 0 => '_',

@@ -26,7 +26,7 @@ pub const SCHEME: &str = "oci://";
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
 /// For a connection, and for each read from it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Repository {
     client: Client,
@@ -86,8 +86,8 @@ impl Repository {
             protocol: ClientProtocol::HttpsExcept(Vec::from_iter(
                 is_local.then(|| reference.registry().to_owned()),
             )),
-            connect_timeout: Some(PATIENCE),
-            read_timeout: Some(PATIENCE),
+            connect_timeout: Some(TIMEOUT),
+            read_timeout: Some(TIMEOUT),
             use_monolithic_push: true,
             ..ClientConfig::default()
         })?;

@@ -41,7 +41,8 @@ pub struct Entry {
     key: String,
 }
 
-/// While it lives, other musters wait for the entry instead of compiling it too.
+/// The lock on an entry. While it is held, other musters wait for the entry instead of compiling it
+/// too.
 pub struct Turn {
     _lock: Option<File>,
 }
@@ -103,7 +104,7 @@ impl Entry {
         (seal[..] == self.seal(&native)).then_some(native)
     }
 
-    /// None while another muster has its turn. Where locks do not work, it is everyone's turn.
+    /// `None` while another muster holds the lock. Where locks do not work, every muster gets one.
     pub fn try_take_turn(&self) -> Option<Turn> {
         let mut options = File::options();
         let lock = options.append(true).create(true).mode(0o600).open(self.path(".lock")).ok();
@@ -131,7 +132,8 @@ impl Entry {
         write().map_err(|error| Unusable::Unwritable(self.directory.clone(), error))
     }
 
-    /// Removing a file harms no reader: it has the file open, or it compiles again.
+    /// Removes the oldest entries. That harms no reader, which either has the file open or compiles
+    /// again.
     fn make_room(&self, size: u64) {
         let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
         let mut files: Vec<_> =

@@ -1,4 +1,5 @@
-//! What a node can deny muster, so that no plugin can run however sound it is.
+//! Recognises a node that has too little memory or too few threads to run any plugin, so that the
+//! plugin is not blamed.
 
 use std::io;
 

@@ -96,7 +96,7 @@ fn in_urls(text: &str, found: Found) {
     }
 }
 
-/// Git hosts take an access token in place of the user. No person has such a name.
+/// Whether a URL's user is an access token, as Git hosts allow. No person has such a name.
 fn is_token(user: &str) -> bool {
     user.len() >= 20
         && user.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')

@@ -30,7 +30,7 @@ use context::Occurrence;
 
 const MASK: &str = "***";
 
-/// Masking every `1` or `no` would ruin the text around a secret and hide nothing.
+/// Shorter values are not masked. Masking every `1` or `no` would ruin the text and hide nothing.
 const SHORTEST_SECRET: usize = 4;
 
 /// A longer secret is searched for in pieces of this many characters. That bounds the matches

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 pub const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
 
 /// Long enough for a loaded machine, and shorter than any wait that a test must not sit through.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Every worker's script may use these.
 const PRELUDE: &str = r#"
@@ -153,11 +153,7 @@ impl Rig {
     pub fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) {
         let began = Instant::now();
         while !condition() {
-            assert!(
-                began.elapsed() < PATIENCE,
-                "still waiting for {what}\n{}",
-                self.read("stderr")
-            );
+            assert!(began.elapsed() < TIMEOUT, "still waiting for {what}\n{}", self.read("stderr"));
             thread::sleep(Duration::from_millis(5));
         }
     }

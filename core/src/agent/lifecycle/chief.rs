@@ -1,4 +1,4 @@
-//! The end of an attempt on a node that only serves the job's chief, as a parameter server does.
+//! Ends an attempt on a node that only serves the job's chief, as a parameter server does.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use crate::event::Event;
 use crate::types::Ending;
 
 /// How long workers get to end by themselves once the chief has finished.
-const LINGER: Duration = Duration::from_secs(10);
+const GRACE_AFTER_CHIEF: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Chief {
-    /// The workers here end the attempt.
+    /// The job does not end with a chief, or this node is the chief.
     Irrelevant,
     /// The attempt lasts even if the workers succeed, since the chief may need the services.
     Awaited,
@@ -20,7 +20,7 @@ pub(super) enum Chief {
 
 impl Chief {
     pub(super) fn stop_at(self) -> Option<Duration> {
-        if let Self::FinishedAt(time) = self { Some(time + LINGER) } else { None }
+        if let Self::FinishedAt(time) = self { Some(time + GRACE_AFTER_CHIEF) } else { None }
     }
 }
 
@@ -37,7 +37,7 @@ impl Lifecycle {
         }
     }
 
-    /// Whether the attempt has nothing left to run for.
+    /// Whether all workers have exited, and no chief may still need the node's services.
     pub(super) fn is_work_over(&self) -> bool {
         self.exits.have_all_exited() && self.chief == Chief::Irrelevant
     }

@@ -82,8 +82,10 @@ impl Exits {
         running.for_each(|worker| worker.end.stopped = true);
     }
 
-    /// Counts the exits `since` then as the work of `signal` where they can be: deaths by that
-    /// signal and what followed from them, and if it went to every process, handlers' exits too.
+    /// Marks as stopped, and so not as failed, the workers whose exits after `since` can be
+    /// explained by `signal`. A death by that signal always can, and so can the connection errors
+    /// that follow one. If the signal `went_to_all` processes, so can an ordinary exit, which a
+    /// handler may have made.
     pub(super) fn attribute_to(&mut self, signal: Signal, went_to_all: bool, since: Duration) {
         let recent = |worker: &Worker| worker.end.exit.filter(|_| worker.exited_at >= since);
         let died_of_it =

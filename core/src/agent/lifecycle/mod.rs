@@ -32,7 +32,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Running,
-    /// The attempt has failed or hung, but some workers have more to say about why.
+    /// The attempt has failed or hung, and some workers are still printing tracebacks or stacks.
     Settling,
     /// A stop signal has come, and may yet turn out to have reached the workers too.
     Holding(Signal),
@@ -141,7 +141,7 @@ impl Lifecycle {
         self.suspended_since.is_some()
     }
 
-    /// Goes through every phase that is over.
+    /// Moves on through every phase whose condition or deadline has been met.
     pub(super) fn advance(&mut self, now: Duration) {
         self.forward_held_signals(now);
         loop {

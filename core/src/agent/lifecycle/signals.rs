@@ -1,4 +1,4 @@
-//! What becomes of signals, which the workers may or may not have had already.
+//! Decides which signals to pass on to the workers, who may have had them already.
 //!
 //! A scheduler that signals every process does so one process at a time. A worker can therefore
 //! die of a stop signal before muster has its own copy, or get its copy just after muster. So each
@@ -38,7 +38,8 @@ impl HeldSignals {
         self.witnessed.push((signal, now));
     }
 
-    /// Whether `signal` has just gone to every process. Each sighting answers for one signal.
+    /// Whether the witness has just had `signal`, which means that every process has. The record is
+    /// removed, so that it cannot also excuse the next signal.
     fn take_witnessed(&mut self, signal: Signal, now: Duration) -> bool {
         let sightings = self.witnessed.extract_if(.., |&mut (other, _)| other == signal);
         sightings.last().is_some_and(|(_, at)| now - at <= 2 * SCHEDULER_SPREAD)
@@ -100,7 +101,7 @@ impl Lifecycle {
         if self.scheduler.signals_every_process { SCHEDULER_SPREAD } else { DUPLICATE_WINDOW }
     }
 
-    /// Ends the hold on a stop signal, if it is due or there is nothing more to learn.
+    /// Stops holding a stop signal, once its time is up or waiting could not change the decision.
     pub(super) fn check_hold(&mut self, now: Duration, signal: Signal, is_due: bool) {
         let is_witnessed = self.signals.take_witnessed(signal, now);
         if is_witnessed || is_due {

@@ -199,7 +199,7 @@ impl<'a> Node<'a> {
         self.agent.handle(self.clock(), Input::Worker(WorkerEvent::Remaining(remaining)));
     }
 
-    /// Ends a batch of inputs, and does what the agent asks. Gives whether it asked for anything.
+    /// Ends a batch of inputs, and does what the agent asks. Returns whether it asked for anything.
     fn dispatch(&mut self) -> bool {
         while let Some(output) = self.endpoint.as_mut().and_then(Endpoint::poll_output) {
             match output {

@@ -24,7 +24,7 @@ impl Job {
             _ => conclusion.result.clone(),
         };
         // A worker whose collective timed out is not to blame. The awaited rank is.
-        let suspect = match (self.account_for(&mut result, outbox), &result.diagnosis) {
+        let suspect = match (self.add_observations(&mut result, outbox), &result.diagnosis) {
             (awaited, Some(_)) => awaited.map(|id| (id, true)),
             (_, None) => blamed
                 .filter(|_| conclusion.result.failed_worker().is_some())
@@ -127,8 +127,8 @@ impl Job {
         self.form_next_round(now, loss, outbox);
     }
 
-    /// Counts a failure against the `suspect` node, which comes with whether it alone failed. Gives
-    /// whether that node is left out.
+    /// Counts a failure against the `suspect` node. The flag beside it says whether it was the only
+    /// node to fail. Returns whether the node is now left out.
     fn judge_nodes(
         &mut self,
         now: Duration,

@@ -1,8 +1,8 @@
 //! A job from its first round to its last result.
 //!
 //! This file follows each round to its end. `ending` decides what comes after it, and `forming`
-//! sets up the next. `membership` takes in nodes that come and go, and `probing` finds silent ones.
-//! `monitoring` puts together what the nodes see of their workers.
+//! sets up the next. `membership` handles nodes that come and go, and `probing` finds silent ones.
+//! `monitoring` combines the nodes' observations of their workers.
 
 mod ending;
 mod forming;
@@ -40,7 +40,7 @@ struct Forming {
     /// What has left the job short of nodes.
     loss: Blame,
     since: Duration,
-    /// How many of an earlier coordinator's nodes have yet to call, and until when they are waited for.
+    /// How many of an earlier coordinator's nodes have yet to reconnect, and the deadline for that.
     survivors: Option<(u32, Duration)>,
     /// When the round is formed, although more nodes may be about to come.
     last_call_ends: Option<Duration>,
@@ -85,7 +85,8 @@ pub(super) struct Job {
     fenced_at: Duration,
     /// The status of the latest round that failed.
     last_status: Option<u8>,
-    /// When time alone may have changed something. One timer serves for all, and each review sets it anew.
+    /// When a deadline may next have passed. This one timer serves all deadlines, and each review
+    /// sets it again.
     review_at: Option<Duration>,
 }
 
@@ -118,7 +119,8 @@ impl Job {
         if let Stage::Ended(status) = self.stage { Some(status) } else { None }
     }
 
-    /// How many nodes a successor should expect, and this one. It is known only during a round.
+    /// How many nodes a successor should expect, including this one. It is known only during a
+    /// round.
     pub(super) fn node_count(&self) -> Option<u32> {
         let is_leaving = self.pool.departures.contains_key(&self.own_id);
         self.phase().map(|_| self.pool.staying_count() + u32::from(is_leaving))
@@ -128,7 +130,8 @@ impl Job {
         matches!(self.stage, Stage::Ended(_) | Stage::HandedOver)
     }
 
-    /// Whether the round has failed, or has yet to start again, so that no workers are at stake.
+    /// Whether silent members are being probed. That happens only while no healthy workers are at
+    /// stake: after the round has failed, or before it has started.
     pub(super) fn is_probing(&self) -> bool {
         matches!(&self.stage, Stage::Round(current) if current.probe.is_some())
     }
@@ -335,7 +338,7 @@ impl Job {
         self.phase().and(self.pool.get(id)?.index).map(|index| index as usize)
     }
 
-    /// A job of one agent has no need to say where something happened.
+    /// Whether the job has only one agent, so that messages need not name a node.
     fn is_alone(&self) -> bool {
         let has_one = matches!(&self.stage, Stage::Round(current) if current.members.len() == 1);
         has_one && self.elasticity.is_none()

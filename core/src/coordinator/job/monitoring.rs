@@ -1,4 +1,5 @@
-//! Seeing into the round: what the nodes report of their own accord, and surveys of them all.
+//! Collects the nodes' observations of a round, both those that they send unasked and their answers
+//! to surveys.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -15,10 +16,10 @@ use crate::types::{
     Overview, Partners, Ranks, RoundResult,
 };
 
-/// How often the findings are brought up to date, while there is anything new or anyone waits.
+/// How often the findings are updated, while new observations come or any rank is waiting.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// When a round ends, any wait that was seen counts.
-const NO_PATIENCE: Duration = Duration::ZERO;
+const ANY_WAIT: Duration = Duration::ZERO;
 const MAX_GPU_INCIDENTS: usize = 4;
 
 #[derive(Default)]
@@ -117,9 +118,10 @@ impl Job {
         self.monitor.next_review.into_iter().for_each(|due| self.review_by(due));
     }
 
-    /// Adds to a round's result what the members saw as it ended, and gives the first of them the
-    /// whole of that. Gives the member that all the awaited ranks are on, if there is one.
-    pub(super) fn account_for(
+    /// Adds the members' last observations to a round's result, and sends the full overview to the
+    /// member that will report the round. Returns the member that holds all the awaited ranks, if
+    /// one does.
+    pub(super) fn add_observations(
         &mut self,
         result: &mut RoundResult,
         outbox: &mut Outbox,
@@ -127,7 +129,7 @@ impl Job {
         let mut observations = mem::take(&mut self.monitor.observations);
         let is_there = |id: &AgentId| observations.contains_key(id) && self.pool.get(*id).is_some();
         // A node that leaves the job is not given the round's result.
-        let teller = self
+        let reporter = self
             .members()
             .map(|(id, _)| id)
             .filter(is_there)
@@ -140,8 +142,7 @@ impl Job {
         incidents.sort_by_key(|incident| !incident.is_bad_gpu);
         result.gpu_incidents = incidents.into_iter().take(MAX_GPU_INCIDENTS).cloned().collect();
         let nodes = self.views(|id| observations.remove(&id).map(|(_, observation)| observation));
-        let mut overview =
-            diagnosis::overview(outbox.round, JobPhase::Stopping, nodes, NO_PATIENCE);
+        let mut overview = diagnosis::overview(outbox.round, JobPhase::Stopping, nodes, ANY_WAIT);
 
         let workers = || overview.nodes.iter().flat_map(NodeView::workers);
         let calls = || workers().flat_map(|worker| &worker.calls);
@@ -158,8 +159,8 @@ impl Job {
         }
         overview.diagnosis.take_if(|_| !involves_waiting);
         result.diagnosis = overview.diagnosis.clone().map(Box::new);
-        result.teller = self.pool.name_of(teller).filter(|_| self.members().count() > 1);
-        outbox.send(teller, CoordinatorMessage::Account(without_members(overview)));
+        result.reporter = self.pool.name_of(reporter).filter(|_| self.members().count() > 1);
+        outbox.send(reporter, CoordinatorMessage::FinalOverview(without_members(overview)));
 
         let awaited = &result.diagnosis.as_ref()?.awaited;
         let first = awaited.iter().next()?;

@@ -1,4 +1,4 @@
-//! Once a round has failed, a silent member need not be given the whole heartbeat timeout.
+//! Finds dead members quickly after a round has failed, without waiting for the heartbeat timeout.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -13,19 +13,19 @@ use crate::types::{AgentId, PeerFault};
 /// How long a round may wait for its members before they are asked whether they are alive.
 const PROBE_DELAY: Duration = Duration::from_millis(500);
 
-/// Asking the members that a round waits for whether they are alive.
+/// A check on whether the members that a round waits for are still alive.
 pub(super) struct Probe {
     /// When the answers are due, and the next question is asked.
     due: Duration,
     unanswered: BTreeSet<AgentId>,
     /// When they were asked, if they have been.
     asked: Option<Duration>,
-    /// When those that owe an answer may have fallen silent, at the earliest.
+    /// The earliest time at which the members that have not answered may have fallen silent.
     onset: Duration,
 }
 
 impl Probe {
-    /// Any message will do for an answer.
+    /// Any message from a member counts as its answer.
     pub(super) fn note_answer(&mut self, from: AgentId) {
         self.unanswered.remove(&from);
     }

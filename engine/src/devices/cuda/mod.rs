@@ -1,4 +1,4 @@
-//! Asks the CUDA driver about the GPUs, from a safe distance.
+//! Asks the CUDA driver about the GPUs, in a child process.
 //!
 //! A driver can hang or crash its caller, and keeps memory for as long as the caller lives. So this
 //! program runs itself again as a child, which makes every call and reports over a pipe.
@@ -77,8 +77,9 @@ fn start(root: &DeviceRoot, task: Task) -> Result<Option<(Devices, Session)>, Dr
     }
 }
 
-/// Images made for GPUs carry the driver's library onto machines that have none, where it is no
-/// fault that it finds nothing. It is one on a machine whose GPUs the library cannot reach.
+/// Decides whether finding no GPU is an error. Images made for GPUs carry the driver's library onto
+/// machines that have none, which is fine. It is an error on a machine that has GPUs which the
+/// library cannot reach.
 fn explain_absence(root: &DeviceRoot, fault: DriverFault) -> Result<(), DriverError> {
     let module_is_loaded = root.read("proc/driver/nvidia/version").is_some();
     match fault {

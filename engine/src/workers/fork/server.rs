@@ -40,13 +40,13 @@ pub(crate) enum ForkError {
     Worker(String),
 }
 
-/// Dropping it ends the server.
+/// The supervisor's handle on the fork server. Dropping it ends the server.
 pub(crate) struct ForkServer {
     template: Template,
     /// The server writes its process id here, and muster only peeks at it. It closes when the
     /// server dies.
     control: UnixStream,
-    /// Its id, if it does not write that.
+    /// The server's process id, if it is known without reading `control`.
     pid: Option<Pid>,
     has_refused: AtomicBool,
 }

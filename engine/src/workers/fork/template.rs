@@ -21,7 +21,7 @@ pub enum Unforkable {
     /// The command is something else.
     #[error("`{}` is not Python running a script, -m MODULE or -c CODE", .0.display())]
     NotPython(OsString),
-    /// One server cannot stand for all of them.
+    /// The workers differ too much to be forked from one server.
     #[error("the workers differ in their interpreter, its flags or their directory")]
     Unlike,
     /// The value that the server started with is the only one that its forks can have.

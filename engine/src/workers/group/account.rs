@@ -1,4 +1,4 @@
-//! What a group says of its workers: while they run, and when they are gone.
+//! Describes a group's workers, while they run and when they are gone.
 
 use std::time::Instant;
 
@@ -17,7 +17,7 @@ use crate::python::stack;
 use crate::workers::Worker;
 use crate::workers::evidence::Evidence;
 
-/// How many of the innermost frames the account of an attempt has.
+/// How many of a worker's innermost frames are kept for the description of an attempt.
 const FRAMES: usize = 12;
 
 impl WorkerGroup {

@@ -48,7 +48,7 @@ pub(crate) struct GroupSettings {
     /// Whether muster has to see the output, so that no worker can be given the terminal.
     pub(crate) reads_output: bool,
     pub(crate) logs: Option<Logs>,
-    /// It outlasts the attempt, and is no part of it.
+    /// The fork server, which outlasts the attempt and is no part of it.
     pub(crate) fork_server: Option<Arc<ForkServer>>,
     /// Takes the secrets out of a quoted line.
     pub(crate) redact: fn(&str) -> String,
@@ -273,7 +273,7 @@ impl WorkerGroup {
         }
     }
 
-    /// From here on, it does not matter how the worker was started.
+    /// Records a started worker. From here on, spawned, forked and warm workers are treated alike.
     fn on_started(&mut self, index: usize, child: Child, router: &mut Router) {
         let (worker, settings) = (&self.workers[index], &self.settings);
         let tag = lone_worker(&self.workers).is_none().then_some(worker.tag.as_str());

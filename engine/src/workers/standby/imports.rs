@@ -33,7 +33,7 @@ impl LearntImports {
         self.unfit.insert(module);
     }
 
-    /// For a cold start, which shows all its imports anew.
+    /// Forgets the known imports before a cold start, which will report them all again.
     pub(super) fn forget_steps(&mut self) {
         self.steps.clear();
     }

@@ -15,7 +15,7 @@ use crate::workers::fork::{ForkServer, Template};
 /// Dropping it kills the process, unless that has become a worker or a server.
 pub(super) struct Interpreter {
     pid: Pid,
-    /// `None` once the process is somebody else's.
+    /// `None` once the process has been handed over as a worker or a server.
     child: Option<Child>,
     channel: Channel,
 }

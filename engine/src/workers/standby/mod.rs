@@ -51,7 +51,7 @@ pub struct StandbyOptions {
     pub expected: Vec<Worker>,
 }
 
-/// Nothing in it blocks. Dropping it kills the standbys.
+/// This node's standbys. No method blocks. Dropping it kills them.
 pub(crate) struct Standbys {
     options: StandbyOptions,
     scratch: PathBuf,

@@ -43,7 +43,8 @@ pub(super) struct Model {
 enum Stage {
     Idle,
     Importing,
-    /// `blames_module` is false for another rank's order, which says nothing of this slot's.
+    /// The standby has been asked to become a worker. `blames_module` is false if the order is for
+    /// another rank, since a refusal then says nothing about this slot's imports.
     Ordered {
         since: Instant,
         last_busy: Instant,

@@ -26,7 +26,7 @@ impl Status {
     }
 }
 
-/// The outcome of one check. The constructors see to it that a problem comes with its remedy.
+/// The outcome of one check. The constructors make sure that every problem has a remedy.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     /// The check's stable name.

@@ -22,7 +22,7 @@ const CHECK: &str = "framework";
 const SCRIPT: &str = include_str!("framework.py");
 
 /// A large framework on a cold network file system can take minutes to import.
-const PATIENCE: Duration = Duration::from_secs(300);
+const IMPORT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The most characters of Python's own words that a finding repeats.
 const QUOTED_CHARACTERS: usize = 400;
@@ -52,7 +52,7 @@ struct Subject<'a> {
     expected: u32,
 }
 
-/// None for a framework that has nothing to import.
+/// Checks the framework. `None` if it has nothing to import.
 pub fn check(job: &Job) -> Option<Finding> {
     let (plugin, doctor) = job
         .framework
@@ -71,7 +71,7 @@ pub fn check(job: &Job) -> Option<Finding> {
     command.args(["-c", SCRIPT, module]).args(count_devices);
 
     let subject = Subject { job, module, python: &job.request.python, expected };
-    Some(match run(command, PATIENCE) {
+    Some(match run(command, IMPORT_TIMEOUT) {
         Ok(trial) => subject.judge(trial),
         Err(error) => subject.judge_no_trial(&error),
     })
@@ -97,7 +97,8 @@ impl Subject<'_> {
     fn judge_no_trial(&self, error: &io::Error) -> Finding {
         let Self { module, python, .. } = self;
         if error.kind() == io::ErrorKind::TimedOut {
-            return self.broken(format!("{module} did not answer within {PATIENCE:?} in {python}"));
+            return self
+                .broken(format!("{module} did not answer within {IMPORT_TIMEOUT:?} in {python}"));
         }
         let message = format!("cannot run {python}: {error}");
         let is_last_resort = self.job.choices.job.python.is_none() && !python.contains('/');
@@ -137,7 +138,8 @@ impl Subject<'_> {
         )
     }
 
-    /// A framework that the user has not named is only a guess at what the job will import.
+    /// The finding for a framework that is not installed. That matters less if the user has not
+    /// named the framework, since muster has then only guessed what the job will import.
     fn absent(&self, message: String) -> Finding {
         let remedy = "Install it, activate the job's environment, or choose another --python or --framework.";
         match self.job.choices.is_flag("framework") {
@@ -189,19 +191,20 @@ fn python_for(job: &Job) -> (Command, u32) {
     }
 }
 
-fn run(mut command: Command, patience: Duration) -> io::Result<Trial> {
+fn run(mut command: Command, timeout: Duration) -> io::Result<Trial> {
     // Unlike a pipe, a file neither fills up nor waits for a process that the framework left behind.
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    let status = wait(command.spawn()?, patience)?;
+    let status = wait(command.spawn()?, timeout)?;
     // A site's start-up code may have printed lines before the script ran.
     let answer = contents(stdout)?.lines().last().and_then(|line| serde_json::from_str(line).ok());
     Ok(Trial { status, answer, stderr: contents(stderr)? })
 }
 
-/// A child that outlasts `patience` is killed but not awaited, for it may be stuck in a driver.
-fn wait(mut child: Child, patience: Duration) -> io::Result<ExitStatus> {
-    let deadline = Instant::now() + patience;
+/// Waits for the child. One that outlasts `timeout` is killed but not awaited, since it may be
+/// stuck in a driver.
+fn wait(mut child: Child, timeout: Duration) -> io::Result<ExitStatus> {
+    let deadline = Instant::now() + timeout;
     while Instant::now() < deadline {
         if let Some(status) = child.try_wait()? {
             return Ok(status);

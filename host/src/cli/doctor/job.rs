@@ -71,7 +71,8 @@ fn store_of<'a>(job: &'a Job) -> Option<&'a StoreConfig> {
     job.membership.as_ref()?.store.as_ref()
 }
 
-/// The other members are not called, since that would count as this one's arrival.
+/// Checks the roll call's settings without calling the other members, since a call would count as
+/// this node's arrival.
 fn roll_call(job: &Job) -> Finding {
     const CHECK: &str = "roll-call";
     match (job.choices.supervision.no_roll_call, &job.topology.place, job.planner.token()) {

@@ -12,24 +12,24 @@ use super::finding::Finding;
 const RESOLVER_THREADS: usize = 32;
 
 /// How long the resolver may go without answering for any name.
-const RESOLVER_PATIENCE: Duration = Duration::from_secs(15);
+const RESOLVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 type Resolver = fn(&str) -> Vec<IpAddr>;
 
 /// Checks that every name resolves, and to an address that other nodes could use.
 pub fn peers(hosts: &[&str]) -> Finding {
-    judge_peers(hosts, system_resolver, RESOLVER_PATIENCE)
+    judge_peers(hosts, system_resolver, RESOLVER_TIMEOUT)
 }
 
 fn system_resolver(host: &str) -> Vec<IpAddr> {
     (host, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
 }
 
-fn judge_peers(hosts: &[&str], resolver: Resolver, patience: Duration) -> Finding {
+fn judge_peers(hosts: &[&str], resolver: Resolver, timeout: Duration) -> Finding {
     const CHECK: &str = "peers";
     let mut seen = BTreeSet::new();
     let hosts: Vec<_> = hosts.iter().copied().filter(|&host| seen.insert(host)).collect();
-    let addresses = resolve_all(&hosts, resolver, patience);
+    let addresses = resolve_all(&hosts, resolver, timeout);
     let those = |are: fn(&[IpAddr]) -> bool| -> Vec<&str> {
         hosts
             .iter()
@@ -56,7 +56,7 @@ fn judge_peers(hosts: &[&str], resolver: Resolver, patience: Duration) -> Findin
 }
 
 /// Each host's addresses. A look-up cannot be cancelled, so one that hangs is left to its thread.
-fn resolve_all(hosts: &[&str], resolver: Resolver, patience: Duration) -> Vec<Vec<IpAddr>> {
+fn resolve_all(hosts: &[&str], resolver: Resolver, timeout: Duration) -> Vec<Vec<IpAddr>> {
     let (sender, answers) = mpsc::channel();
     let numbered: Vec<_> = hosts.iter().map(|&host| host.to_owned()).enumerate().collect();
     for share in numbered.chunks(hosts.len().div_ceil(RESOLVER_THREADS).max(1)) {
@@ -69,8 +69,7 @@ fn resolve_all(hosts: &[&str], resolver: Resolver, patience: Duration) -> Vec<Ve
 
     let mut addresses = vec![Vec::new(); hosts.len()];
     let mut last_success = Instant::now();
-    while let Ok((at, found)) =
-        answers.recv_timeout(patience.saturating_sub(last_success.elapsed()))
+    while let Ok((at, found)) = answers.recv_timeout(timeout.saturating_sub(last_success.elapsed()))
     {
         if !found.is_empty() {
             last_success = Instant::now();

@@ -125,7 +125,8 @@ fn ask(job: &RunningJob, question: Question) -> Result<Status> {
     })
 }
 
-/// A scheduler may start a muster for each GPU, and any of those answers for the whole job.
+/// Keeps one muster for each job. A scheduler may start one for each GPU, and any of those answers
+/// for the whole job.
 fn one_for_each_job(mut musters: Vec<RunningJob>) -> Vec<RunningJob> {
     if musters.len() > 1 {
         let mut seen = BTreeSet::new();

@@ -10,7 +10,8 @@ use crate::conformance::{Suite, Verdict};
 use crate::contract::{Answer, Endpoint, Node, Place, Topology};
 use crate::planning::is_loopback;
 
-/// Made-up nodes are judged only if no case shows a job of several.
+/// Checks that the members of each job agree. Made-up nodes are judged only if no case shows a job
+/// of several.
 pub fn of_members(suite: &Suite, cases: &[Trial], made_up: &[Trial]) -> Verdict {
     let has_family = cases.iter().any(|trial| Family::of(suite, trial).is_some());
     let trials = if has_family { cases } else { made_up };
@@ -94,7 +95,8 @@ fn agree(members: &[&Trial], faults: &mut Faults) {
     }
 }
 
-/// Each index is below the member count, so N different ones are exactly 0 to N-1.
+/// Checks that the members' indices differ. Each is below the member count, so N different ones are
+/// exactly 0 to N-1.
 fn differ(members: &[&Trial], faults: &mut Faults) {
     let mut taken = HashMap::new();
     for (index, trial) in members.iter().filter_map(|&trial| Some((index(trial)?, trial))) {
@@ -186,7 +188,8 @@ fn is_same(trial: &Trial, own: &Endpoint, other: &Endpoint) -> bool {
             && may_be_own
 }
 
-/// Members may know different nodes, but not differently.
+/// Finds nodes that two members describe differently. One member may know of nodes that another
+/// does not.
 pub fn conflicting_nodes<'a>(
     ours: &'a Topology,
     theirs: &'a Topology,

@@ -7,10 +7,10 @@ use crate::conformance::inputs::Input;
 use crate::conformance::{Suite, Verdict};
 use crate::text;
 
-/// Each attempt to leave an input out is a call of the plugin.
+/// The most inputs that shrinking tries to leave out, since each try is a call of the plugin.
 const MOST_INPUTS_TO_SHRINK: usize = 64;
 
-/// One example of each kind of fault, so that no fault hides another and none is told twice.
+/// One example of each kind of fault, so that no fault hides another and none is reported twice.
 #[derive(Default)]
 pub struct Faults(BTreeMap<String, Vec<String>>);
 

@@ -82,7 +82,8 @@ impl Trial {
         }
     }
 
-    /// After this, each further call might take the whole budget too.
+    /// Whether the call used up its budget. Further calls are then skipped, since each might do the
+    /// same.
     fn has_overrun(&self) -> bool {
         matches!(self.misconduct, Some(Misconduct::Trapped(Trap::Overrun(_))))
     }
@@ -249,7 +250,8 @@ fn absent_when_empty(suite: &Suite, trial: Option<&Trial>) -> Verdict {
 }
 
 fn frameworks_accept(suite: &Suite, trials: &[&Trial]) -> Verdict {
-    /// Each plan takes time, and topologies of one platform are much alike.
+    /// The most topologies that are tried. Each plan takes time, and those of one platform are much
+    /// alike.
     const MOST: usize = 12;
     let found: Vec<_> = trials.iter().filter_map(|trial| Some((trial, trial.answer()?))).collect();
     let (mut accepted, mut refused) = (0_u32, Vec::new());

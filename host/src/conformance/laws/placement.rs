@@ -90,7 +90,8 @@ pub fn survive_damage(suite: &Suite, trials: &[&Trial]) -> Verdict {
     faults.verdict(judged, "input", "no input gave a member of several; add a case that does")
 }
 
-/// Versions that no platform could mean as another job. None is missing.
+/// Damaged versions of an input that no platform could mean as another valid job. `None` stands for
+/// a missing input.
 fn unmistakable_damage(text: &str) -> Vec<(Damage, Option<String>)> {
     let last_word = inputs::words(text).last().filter(|word| word.len() < text.len());
     let garbled = last_word.map(|word| inputs::splice(text, word, GARBAGE)).into_iter();

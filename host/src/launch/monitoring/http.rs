@@ -17,7 +17,8 @@ const MAX_SCRAPERS: usize = 32;
 /// How long to pause when no connection can be accepted, as for want of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// A dashboard is not worth a job, so an address that cannot be had gets only a warning.
+/// Starts the server. If the address cannot be bound, muster only warns, since a job should not
+/// fail for its dashboard.
 pub fn serve_metrics(job: RunningJob, (host, port): (String, u16)) {
     // Looking the name up may block.
     let serve = move || match TcpListener::bind((host.as_str(), port)) {

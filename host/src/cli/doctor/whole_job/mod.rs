@@ -1,7 +1,7 @@
 //! `muster doctor --job`: every node examines itself, and the first compares them.
 //!
 //! The nodes meet as a job of their own would, and run one attempt of a worker that does nothing.
-//! The account of that attempt brings each node's summary to the first.
+//! Each node's summary reaches the first node with that attempt's result.
 
 mod table;
 
@@ -97,7 +97,7 @@ pub(super) fn compare(
     ))
 }
 
-/// The job's own roll call, but one that goes ahead without the nodes that do not come.
+/// The job's own rendezvous, changed so that it goes ahead without the nodes that do not come.
 fn meeting(job: &Job, ports: &mut Ports) -> Result<RendezvousConfig> {
     let mut config = job.rendezvous_config(None, || ports.claim())?;
     if config.has_store {
