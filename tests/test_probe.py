@@ -147,6 +147,40 @@ def test_data_loaders_fork_and_exit_under_a_probe_that_reads_collectives(muster)
     assert [it["total"] for it in job.results] == [160, 160] and job.stderr == ""
 
 
+@needs("torch")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_destructor_on_the_probes_thread_does_not_abort_the_exit(muster, method):
+    source = """
+        import gc, threading, torch
+        main, collecting = threading.get_ident(), threading.Lock()
+        collecting.acquire()
+        class Garbage:
+            def __init__(self):
+                self.cycle = self
+            def __del__(self):
+                if threading.get_ident() != main:
+                    collecting.release()
+                    end = time.monotonic() + 1
+                    while time.monotonic() < end:
+                        torch.ones(200, 200) @ torch.ones(200, 200)
+                    report(destroyed=True)
+        # Of the threads that run during the wait, only the probe's allocates, and so collects.
+        gc.set_threshold(1)
+        gc.disable()
+        Garbage()
+        gc.enable()
+        if not collecting.acquire(True, 30):
+            sys.exit("the probe's thread has not collected the garbage")
+    """
+    job = muster("run", "-q", "-n", 1, "--start-method", method, program(muster, source)).exited(0)
+    assert [it["destroyed"] for it in job.results] == [True] and job.stderr == ""
+
+
+def test_the_probe_leaves_no_warning_at_exit(muster):
+    for code in ["pass", "import time; time.sleep(0.3)"]:
+        assert muster("run", "-q", "python3", "-X", "dev", "-c", code).exited(0).stderr == ""
+
+
 def test_an_old_python_under_a_wrapper_is_left_alone(muster):
     """`sitecustomize` decides by the version, which a `.pth` file runs early enough to change."""
     subprocess.run(

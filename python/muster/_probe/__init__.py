@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from .imports import ImportRecorder
 
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded, use of fork"
+# How long the interpreter's exit waits for the probe's thread, which may be running a destructor.
+_STOP_SECONDS = 10
 
 
 class Channel:
@@ -33,6 +35,7 @@ class Channel:
         self._socket.setblocking(True)
         self._socket.connect("\0" + name)
         self._inode = os.fstat(self.fileno()).st_ino
+        self._is_exiting = False
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -51,8 +54,15 @@ class Channel:
             self._checked().setblocking(True)
         return True
 
-    def close(self) -> None:
+    def refuse_requests(self) -> None:
+        """Makes `wait_for_request` raise EOFError, because the process is exiting."""
+        self._is_exiting = True
         if self._is_ours():
+            self._socket.shutdown(_socket.SHUT_RD)
+
+    def close(self) -> None:
+        """An exiting process stays connected to its end, so that muster sees it if it hangs."""
+        if self._is_ours() and not self._is_exiting:
             if has_stack_signal():
                 faulthandler.unregister(_signal.SIGURG)
             self._socket.close()
@@ -84,18 +94,18 @@ def start(setting: str) -> None:
 
         recorder = ImportRecorder()
 
-    # A thread that is inside a C++ library when the interpreter ends makes the process abort.
-    in_framework, process = _thread.allocate_lock(), os.getpid()
-    atexit.register(lambda: os.getpid() == process and in_framework.acquire(timeout=2))
+    running = _thread.allocate_lock()
+    running.acquire()
     os.register_at_fork(before=_hide_thread_from_fork, after_in_child=channel.close)
 
     # A signal that is delivered to this thread would not interrupt the main one's system call.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, 32))
     try:
-        arguments = (channel, int(worker), _thread.get_ident(), in_framework, recorder)
+        arguments = (channel, int(worker), _thread.get_ident(), running, recorder)
         _thread.start_new_thread(_run, arguments)
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    atexit.register(_stop, channel, running, os.getpid())
 
 
 def has_stack_signal() -> bool:
@@ -107,7 +117,7 @@ def _run(
     channel: Channel,
     worker: int,
     main_thread: int,
-    in_framework: _thread.LockType,
+    running: _thread.LockType,
     recorder: ImportRecorder | None,
 ) -> None:
     try:
@@ -117,9 +127,25 @@ def _run(
         is_asked = channel.wait_for_request(0.05)
         from .watch import Watch
 
-        Watch(channel, main_thread, in_framework, recorder).run(is_asked)
+        Watch(channel, main_thread, recorder).run(is_asked)
     except BaseException:
         channel.close()
+    finally:
+        running.release()
+
+
+def _stop(channel: Channel, running: _thread.LockType, process: int) -> None:
+    """Ends the probe's thread before the interpreter does.
+
+    The process aborts if the interpreter ends a thread that is inside a C++ library. Any line of
+    the probe's can get there, since the garbage collector may run the script's destructors on it.
+    """
+    if os.getpid() == process:
+        try:  # noqa: SIM105 - every worker would pay for importing `contextlib`
+            channel.refuse_requests()
+        except OSError:
+            pass  # The thread has just closed the channel, and so is ending already.
+        running.acquire(timeout=_STOP_SECONDS)
 
 
 def _hide_thread_from_fork() -> None:

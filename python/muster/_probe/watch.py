@@ -8,7 +8,6 @@ from . import has_stack_signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from _thread import LockType
     from types import FrameType
 
     from . import Channel
@@ -24,16 +23,9 @@ _PROMPTS = {("pdb", "interaction"), ("pdb", "_cmdloop"), ("pydevd", "do_wait_sus
 
 
 class Watch:
-    def __init__(
-        self,
-        channel: Channel,
-        main_thread: int,
-        in_framework: LockType,
-        imports: ImportRecorder | None,
-    ) -> None:
+    def __init__(self, channel: Channel, main_thread: int, imports: ImportRecorder | None) -> None:
         self._channel = channel
         self._main_thread = main_thread
-        self._in_framework = in_framework
         self._imports = imports
         self._collectives: FlightRecorder | None = None
         self._told = {"debugging": False, "stack_signal": True}
@@ -67,8 +59,7 @@ class Watch:
             from .pytorch import FlightRecorder
 
             self._collectives = FlightRecorder()
-        with self._in_framework:
-            sample = self._collectives.sample()
+        sample = self._collectives.sample()
         if sample is not None:
             # A rank that has stopped moving may be killed before anyone asks where it was.
             stack = [] if sample["is_moving"] else self._stack()
