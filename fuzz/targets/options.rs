@@ -16,6 +16,8 @@ mod limits;
 mod membership;
 #[path = "../../host/src/options/output.rs"]
 mod output;
+#[path = "../../host/src/options/rdzv_conf.rs"]
+mod rdzv_conf;
 #[path = "../../host/src/options/supervision.rs"]
 mod supervision;
 #[path = "../../host/src/text.rs"]

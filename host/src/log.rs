@@ -42,7 +42,7 @@ pub struct Settings {
     quiet: bool,
 
     /// How muster writes its own messages: for people, or as one JSON object a line
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     log_format: Format,
 }
 

@@ -5,8 +5,8 @@ mod support;
 use std::fs;
 use std::process::Command;
 
-use serde_json::Value;
-use support::{finish, muster};
+use serde_json::{Value, json};
+use support::{finish, muster, plan, snapshot};
 
 #[test]
 fn the_version_names_the_contract_that_plugins_are_built_for() {
@@ -23,6 +23,34 @@ fn the_common_options_come_first_and_are_all_that_the_short_help_has() {
     let (short, long) = (help("-h"), help("--help"));
     assert!(short.contains("--max-restarts") && !short.contains("--rdzv-conf"), "{short}");
     assert!(long.find("--max-restarts").unwrap() < long.find("--rdzv-conf").unwrap());
+}
+
+#[test]
+fn letter_case_in_musters_own_words_does_not_change_the_plan() {
+    let node = snapshot(json!({}), 2);
+    for line in [
+        "--framework JAX --platform Local -n GPU --devices Auto",
+        "--start-method Fork --standby OFF --numa-binding Core-Complex --timeout 2H",
+        // The platform plugin reads the backend, to choose the default port.
+        "--nnodes 2 --rdzv-backend C10d --rdzv-endpoint ash",
+    ] {
+        let planned = |line: &str| {
+            let words = Vec::from_iter(line.split(' ').chain(["--json", "train.py"]));
+            plan(&node, &words).json()
+        };
+        assert_eq!(planned(line), planned(&line.to_lowercase()), "{line}");
+    }
+}
+
+#[test]
+fn a_windows_line_ending_is_named_as_the_cause() {
+    let advice = ["argument 3 ends in a carriage return", "dos2unix"];
+    let refused = finish(&mut muster(&["run", "--max-restarts", "3\r", "true"])).exited(2);
+    assert!(!refused.said(&advice).said(&[r"'3\r'"]).stderr.contains('\r'));
+    finish(&mut muster(&["run", "-n1", "true\r"])).exited(127).said(&advice);
+
+    let passed_on = finish(&mut muster(&["run", "printf", "%s", "a\r"])).exited(0);
+    assert_eq!(passed_on.said(&["argument 4 ends in a carriage return"]).stdout, "a\r");
 }
 
 #[test]

@@ -185,7 +185,8 @@ impl Workers {
         }
     }
 
-    /// Returns whether any worker was still working. A set-up step is never stopped as hung.
+    /// Returns whether any worker was still working. A set-up step is never made to hang, since
+    /// it has no hang timeout.
     pub fn hang(&mut self, now: Duration) -> bool {
         let mut working = self
             .processes

@@ -12,6 +12,7 @@ use clap_complete::Shell;
 #[command(after_help = "For bash, add this to ~/.bashrc:  source <(muster completions bash)")]
 pub struct CompletionsArgs {
     /// The shell that will read it
+    #[arg(ignore_case = true)]
     shell: Shell,
 }
 

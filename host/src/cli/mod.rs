@@ -12,13 +12,13 @@ mod run;
 mod schema;
 mod status;
 mod sync;
+mod usage;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::options::{Choices, CommandWords};
@@ -81,8 +81,11 @@ pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().map(text::from_os).collect();
     log::conceal_arguments(&arguments);
     let cli = Cli::try_parse_from(&arguments);
-    let cli = cli.unwrap_or_else(|error| suggest_run(mask_usage(error)).exit());
+    let cli = cli.unwrap_or_else(|error| usage::improve(error, &arguments).exit());
     cli.messages.start();
+    if let Some(advice) = usage::line_ending_advice(&arguments) {
+        tracing::warn!("{advice}");
+    }
     let result = match cli.action {
         Action::Run(arguments) => arguments.execute(),
         Action::Train(arguments) => arguments.execute(),
@@ -101,29 +104,6 @@ pub fn main() -> ExitCode {
         tracing::error!("{error:#}");
         Refusal::EXIT_STATUS.into()
     })
-}
-
-/// Masks the secrets in clap's errors, which quote the word at fault.
-fn mask_usage(mut error: clap::Error) -> clap::Error {
-    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
-    {
-        if let Some(ContextValue::String(word)) = error.get(kind) {
-            error.insert(kind, ContextValue::String(log::mask(word)));
-        }
-    }
-    error
-}
-
-/// For `muster train.py`, which is how torchrun is called.
-fn suggest_run(mut error: clap::Error) -> clap::Error {
-    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
-        && word.ends_with(".py")
-    {
-        let tip = format!("to launch it, use 'muster run {}'", text::printable(word));
-        error.remove(ContextKind::SuggestedSubcommand);
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
-    }
-    error
 }
 
 fn planner(
@@ -155,4 +135,24 @@ fn print(text: &str) -> Result<ExitCode> {
 
 fn pretty_json(value: &impl serde::Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_option_with_a_list_of_values_ignores_letter_case() {
+        let mut muster = Cli::command();
+        muster.build();
+        let (mut commands, mut checked) = (vec![&muster], 0);
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands());
+            for arg in command.get_arguments().filter(|arg| !arg.get_possible_values().is_empty()) {
+                assert!(arg.is_ignore_case_set(), "{arg} of `{command}`");
+                checked += 1;
+            }
+        }
+        assert!(checked > 10, "only {checked} options were found");
+    }
 }

@@ -18,6 +18,7 @@ use crate::surroundings::Snapshot;
 #[derive(clap::Args)]
 pub struct SchemaArgs {
     /// The format to describe
+    #[arg(ignore_case = true)]
     format: Format,
 }
 

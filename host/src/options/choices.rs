@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Args, FromArgMatches};
 
 use super::Options;
-use super::membership::RendezvousSettings;
+use super::rdzv_conf::RendezvousSettings;
 use super::supervision::limit;
 use crate::configuration::{Loading, Scope};
 use crate::contract::Pairs;
@@ -57,6 +57,11 @@ fn check_repeats(source: &str, options: &Pairs) -> Result<(), Refusal> {
         let cause = format!("`{name}` takes one value, and has several");
         Err(Refusal::new(source, cause, "Write it once, as you would after the flag."))
     })
+}
+
+/// Plugins compare values as text, so they are told a keyword in lower case.
+fn spelling_for_plugins(arg: &clap::Arg, value: &str) -> String {
+    if arg.is_ignore_case_set() { value.to_ascii_lowercase() } else { value.to_owned() }
 }
 
 fn is_repeatable(arg: &clap::Arg) -> bool {
@@ -124,8 +129,8 @@ impl Choices {
             let is_chosen =
                 self.find(name).is_some() || name == "nnodes" && self.job.nnodes.is_some();
             if !is_chosen || is_repeatable(arg) {
-                let source = Some(source.into());
-                chosen.push(Choice { name: name.clone(), value: value.clone(), source });
+                let (value, source) = (spelling_for_plugins(arg, value), Some(source.into()));
+                chosen.push(Choice { name: name.clone(), value, source });
             }
         }
         chosen.extend_from_slice(&self.chosen);
@@ -172,6 +177,18 @@ impl Choices {
             Some(Choice { source: Some(source), .. }) => format!("--{name}, from {source}"),
             None => "muster's default".into(),
         }
+    }
+
+    /// A warning of the entries in `--rdzv-conf` that are probably mistakes, if there are any.
+    pub fn rdzv_conf_warning(&self) -> Option<String> {
+        let mistakes = &self.membership.rdzv_conf.as_ref()?.mistakes;
+        (!mistakes.is_empty()).then(|| {
+            format!(
+                "Part of {} has no effect: {}. Write torchrun's keys as in join_timeout=900,last_call_timeout=30.",
+                self.origin("rdzv-conf"),
+                mistakes.join(", and ")
+            )
+        })
     }
 
     pub fn join_timeout(&self) -> Duration {
@@ -254,7 +271,7 @@ impl FromArgMatches for Choices {
                 let values = matches.get_raw(id).into_iter().flatten();
                 chosen.extend(values.map(|value| Choice {
                     name: name.into(),
-                    value: value.to_string_lossy().into(),
+                    value: spelling_for_plugins(arg, &value.to_string_lossy()),
                     source: None,
                 }));
             }

@@ -7,7 +7,7 @@ use muster_engine::devices::{Devices, NumaBinding};
 #[command(next_help_heading = "Devices")]
 pub struct DeviceOptions {
     /// Whether to look for accelerators
-    #[arg(long, value_name = "WHICH", default_value = "auto")]
+    #[arg(long, value_name = "WHICH", default_value = "auto", ignore_case = true)]
     pub devices: DeviceUse,
 
     /// Test the GPUs as `muster doctor` does, and start nothing if one fails
@@ -19,12 +19,13 @@ pub struct DeviceOptions {
     pub virtual_local_rank: bool,
 
     /// Pin each worker to the CPUs near its GPU
-    #[arg(long, alias = "numa_binding", value_name = "MODE", value_parser = numa_binding())]
+    #[arg(long, alias = "numa_binding", value_name = "MODE", value_parser = numa_binding(), ignore_case = true)]
     pub numa_binding: Option<NumaBinding>,
 }
 
 fn numa_binding() -> impl TypedValueParser<Value = NumaBinding> {
-    PossibleValuesParser::new(NumaBinding::ALL.map(NumaBinding::name)).try_map(|name| name.parse())
+    PossibleValuesParser::new(NumaBinding::ALL.map(NumaBinding::name))
+        .try_map(|name| name.to_ascii_lowercase().parse())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -11,7 +11,7 @@ use super::{NodeRange, values};
 #[command(next_help_heading = "Starting workers")]
 pub struct JobOptions {
     /// Workers on this node: a number, `gpu`, `cpu` or `auto` [default: the framework's choice]
-    #[arg(short = 'n', long, alias = "nproc_per_node", value_name = "COUNT", help_heading = COMMON)]
+    #[arg(short = 'n', long, alias = "nproc_per_node", value_name = "COUNT", help_heading = COMMON, ignore_case = true)]
     pub nproc_per_node: Option<WorkerCount>,
 
     /// The number of nodes, or MIN:MAX for a job that shrinks and grows; 1 runs alone on any platform [default: the platform's]
@@ -39,7 +39,13 @@ pub struct JobOptions {
     pub python: Option<String>,
 
     /// How workers are started, unless the platform suggests otherwise
-    #[arg(long, alias = "start_method", value_name = "METHOD", default_value = "spawn")]
+    #[arg(
+        long,
+        alias = "start_method",
+        value_name = "METHOD",
+        default_value = "spawn",
+        ignore_case = true
+    )]
     pub start_method: StartMethod,
 
     /// The modules to import once, before the workers are forked
@@ -71,7 +77,7 @@ impl FromStr for WorkerCount {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match (text, text.parse()) {
+        match (text.to_ascii_lowercase().as_str(), text.parse()) {
             ("gpu", _) => Ok(Self::PerGpu),
             ("cpu", _) => Ok(Self::PerCpu),
             ("auto", _) => Ok(Self::Auto),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::headings::{COMMON, NODES};
+use super::rdzv_conf::RendezvousSettings;
 use super::values;
 use crate::limits;
 
@@ -30,7 +31,7 @@ pub struct MembershipOptions {
     pub replace_timeout: Option<Duration>,
 
     /// Where the nodes meet: at node 0, or through a store, with which any node may be lost [default: static]
-    #[arg(long, alias = "rdzv_backend", value_name = "NAME", help_heading = NODES)]
+    #[arg(long, alias = "rdzv_backend", value_name = "NAME", help_heading = NODES, ignore_case = true)]
     pub rdzv_backend: Option<Backend>,
 
     /// The address of node 0, or those of etcd with commas between them
@@ -59,11 +60,6 @@ impl MembershipOptions {
     /// Whether torchrun would ignore `--node-rank`, so that working scripts pass any.
     pub fn ignores_node_rank(&self) -> bool {
         self.rdzv_backend.is_some_and(|backend| backend != Backend::Static)
-    }
-
-    /// The value of the first of these keys that `--rdzv-conf` has.
-    pub fn setting(&self, keys: &[&str]) -> Option<&str> {
-        self.rdzv_conf.as_ref()?.value(keys)
     }
 }
 
@@ -126,60 +122,5 @@ impl fmt::Display for NodeRange {
             Some(count) => write!(f, "{count}"),
             None => write!(f, "{}:{}", self.min, self.max),
         }
-    }
-}
-
-/// `--rdzv-conf`. Unknown keys are ignored, since they tune parts of torchrun that muster does not
-/// have.
-#[derive(Clone, Debug, Default)]
-pub struct RendezvousSettings {
-    pairs: Vec<(String, String)>,
-    pub(super) join_timeout: Option<Duration>,
-    pub(super) last_call: Option<Duration>,
-    pub(super) heartbeat_timeout: Option<Duration>,
-}
-
-impl RendezvousSettings {
-    /// torchrun's defaults, for when only one of the two is given.
-    const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
-    const KEEP_ALIVE_ATTEMPTS: u32 = 3;
-
-    fn value(&self, keys: &[&str]) -> Option<&str> {
-        let last = |key| self.pairs.iter().rfind(|(name, _)| name == key);
-        keys.iter().find_map(|key| last(*key)).map(|(_, value)| value.as_str())
-    }
-
-    fn duration(&self, key: &str) -> Result<Option<Duration>, String> {
-        let parse = |text| values::duration(text).map_err(|fault| format!("for {key}, {fault}"));
-        self.value(&[key]).map(parse).transpose()
-    }
-
-    fn keep_alive(&self) -> Result<Option<Duration>, String> {
-        const ATTEMPTS: &str = "keep_alive_max_attempt";
-        let parse =
-            |text: &str| text.parse().map_err(|_| format!("for {ATTEMPTS}, expected a number"));
-        let attempts = self.value(&[ATTEMPTS]).map(parse).transpose()?;
-        let interval = self.duration("keep_alive_interval")?;
-        Ok((interval.is_some() || attempts.is_some()).then(|| {
-            let interval = interval.unwrap_or(Self::KEEP_ALIVE_INTERVAL);
-            interval.saturating_mul(attempts.unwrap_or(Self::KEEP_ALIVE_ATTEMPTS))
-        }))
-    }
-}
-
-impl FromStr for RendezvousSettings {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let pairs = text.split(',').filter_map(|setting| setting.split_once('='));
-        let pairs = pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect();
-        let given = Self { pairs, ..Self::default() };
-        let join_timeout = match given.duration("join_timeout")? {
-            None => given.duration("timeout")?,
-            timeout => timeout,
-        };
-        let (last_call, heartbeat_timeout) =
-            (given.duration("last_call_timeout")?, given.keep_alive()?);
-        Ok(Self { join_timeout, last_call, heartbeat_timeout, ..given })
     }
 }

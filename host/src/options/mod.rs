@@ -9,6 +9,7 @@ mod job;
 mod membership;
 mod output;
 mod plugins;
+mod rdzv_conf;
 mod supervision;
 mod torchrun;
 mod values;

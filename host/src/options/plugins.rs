@@ -8,11 +8,11 @@ use crate::configuration::Loading;
 #[command(next_help_heading = "Plugins")]
 pub struct PluginOptions {
     /// Use this platform instead of detecting one
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = values::plugin_name())]
     pub platform: Option<String>,
 
     /// The framework that the workers use, unless the platform suggests another
-    #[arg(long, value_name = "NAME", default_value = "torch", help_heading = COMMON)]
+    #[arg(long, value_name = "NAME", default_value = "torch", help_heading = COMMON, ignore_case = true, value_parser = values::plugin_name())]
     pub framework: String,
 
     /// Give a plugin a setting; repeatable

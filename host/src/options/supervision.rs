@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::value_parser;
 use muster_core::types::{HangRules, Policy, Signal};
 use regex::bytes::Regex;
 
@@ -18,7 +17,7 @@ pub struct SupervisionOptions {
     max_restarts: u32,
 
     /// Exit statuses that rule out a restart, besides 126 and 127
-    #[arg(long, value_name = "STATUS,...", value_delimiter = ',', value_parser = value_parser!(u8).range(1..))]
+    #[arg(long, value_name = "STATUS,...", value_delimiter = ',', value_parser = values::failure_status)]
     no_restart_on: Vec<u8>,
 
     /// Stop the job after this long, set-up and restarts included [default: never]
@@ -46,7 +45,7 @@ pub struct SupervisionOptions {
     pub no_probe: bool,
 
     /// Whether interpreters wait with the next attempt's imports done, wherever one is possible
-    #[arg(long, value_name = "MODE", default_value = "auto")]
+    #[arg(long, value_name = "MODE", default_value = "auto", ignore_case = true)]
     pub standby: Standby,
 
     /// How long to wait for the other nodes to arrive; 0 is for ever

@@ -3,6 +3,8 @@
 use std::path::{self, PathBuf};
 use std::time::Duration;
 
+use clap::builder::{StringValueParser, TypedValueParser};
+
 use crate::contract::is_host_name;
 use crate::{home, text};
 
@@ -10,7 +12,7 @@ use crate::{home, text};
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const EXPECTED: &str = "expected a duration such as 90, 90s, 5m or 2h";
     let number = text.trim_end_matches(char::is_alphabetic);
-    let seconds_each = match &text[number.len()..] {
+    let seconds_each = match text[number.len()..].to_ascii_lowercase().as_str() {
         "ms" => 0.001,
         "" | "s" => 1.0,
         "m" => 60.0,
@@ -27,6 +29,16 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
         Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
         _ => Err("expected a name, `=` and a value"),
     }
+}
+
+/// Plugins' names are in lower case, but people write `JAX` and `SageMaker`.
+pub fn plugin_name() -> impl TypedValueParser<Value = String> {
+    StringValueParser::new().map(|name| name.to_ascii_lowercase())
+}
+
+/// An exit status that stands for a failure.
+pub fn failure_status(text: &str) -> Result<u8, &'static str> {
+    text.trim().parse().ok().filter(|&status| status > 0).ok_or("expected a status from 1 to 255")
 }
 
 /// The dotted name of a Python module.
@@ -64,10 +76,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_status_in_a_list_may_have_blanks_around_it() {
+        assert_eq!(failure_status(" 11"), Ok(11));
+        assert!(["0", "256", "1-3", ""].iter().all(|text| failure_status(text).is_err()));
+    }
+
+    #[test]
     fn durations_take_a_unit_or_none() {
-        for (text, millis) in
-            [("90", 90_000), ("90s", 90_000), ("5m", 300_000), ("0.5h", 1_800_000), ("250ms", 250)]
-        {
+        for (text, millis) in [
+            ("90", 90_000),
+            ("90s", 90_000),
+            ("5m", 300_000),
+            ("5M", 300_000),
+            ("0.5h", 1_800_000),
+            ("250ms", 250),
+        ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
         }
         for text in ["", "s", "-1", "5 m", "5x", "inf", "NaN", "1e99", "5é"] {

@@ -99,6 +99,7 @@ impl Planner {
         let mut assumptions = membership.as_ref().map(Membership::notes).unwrap_or_default();
         assumptions.extend((topology.place == Place::Unranked).then(|| UNRANKED_NOTE.into()));
         effects.warnings.extend(self.unused_settings([platform, framework]));
+        effects.warnings.extend(choices.rdzv_conf_warning());
         Ok(Job {
             planner: self,
             platform,

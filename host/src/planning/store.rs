@@ -77,10 +77,14 @@ fn etcd(choices: &Choices) -> Result<Option<Backend>, Refusal> {
     };
     let refuse =
         |cause: String, remedy: &str| Refusal::new(choices.origin("rdzv-conf"), cause, remedy);
-    let (mut protocol, mut endpoints) = (options.setting(&["protocol"]), Vec::new());
+    let settings = options.rdzv_conf.clone().unwrap_or_default();
+    let (mut protocol, mut endpoints) = (settings.protocol.clone(), Vec::new());
     for text in list.split(',').map(str::trim) {
         let (scheme, rest) = text.split_once("://").map_or((None, text), |(a, b)| (Some(a), b));
-        if let Some((protocol, _)) = protocol.zip(scheme).filter(|(one, other)| one != other) {
+        let scheme = scheme.map(str::to_ascii_lowercase);
+        if let (Some(protocol), Some(scheme)) = (&protocol, &scheme)
+            && protocol != scheme
+        {
             let cause = format!("it has `{text}`, but the protocol is already {protocol}");
             let remedy = "Use one protocol, in all the addresses and in --rdzv-conf.";
             return Err(Refusal::new(choices.origin("rdzv-endpoint"), cause, remedy));
@@ -88,22 +92,16 @@ fn etcd(choices: &Choices) -> Result<Option<Backend>, Refusal> {
         protocol = protocol.or(scheme);
         endpoints.push(address(&choices.origin("rdzv-endpoint"), rest, ETCD_PORT)?);
     }
-    let is_tls = match protocol {
+    let is_tls = match protocol.as_deref() {
         None | Some("http") => false,
         Some("https") => true,
         Some(other) => {
-            let option = if options.setting(&["protocol"]).is_some() {
-                "rdzv-conf"
-            } else {
-                "rdzv-endpoint"
-            };
+            let option = if settings.protocol.is_some() { "rdzv-conf" } else { "rdzv-endpoint" };
             let cause = format!("the protocol is `{other}`, which etcd does not speak");
             return Err(Refusal::new(choices.origin(option), cause, "Use http or https."));
         }
     };
-    let [ca_cert, cert, key] =
-        [["ca_cert", "cacert"], ["ssl_cert", "cert"], ["ssl_cert_key", "key"]]
-            .map(|keys| path(choices, &keys));
+    let [ca_cert, cert, key] = [settings.ca_cert, settings.cert, settings.key].map(path);
     if let Some(file) = [&ca_cert, &cert, &key].into_iter().flatten().next().filter(|_| !is_tls) {
         let cause =
             format!("it names {}, but the protocol is http, which has no TLS", file.display());
@@ -113,7 +111,7 @@ fn etcd(choices: &Choices) -> Result<Option<Backend>, Refusal> {
         let cause = format!("it names the key {}, but no certificate", key.display());
         return Err(refuse(cause, "Add ssl_cert=FILE."));
     }
-    let prefix = options.setting(&["etcd_prefix"]).map(str::to_owned);
+    let prefix = settings.etcd_prefix;
     Ok(Some(Backend::Etcd { endpoints, is_tls, prefix, ca_cert, cert, key }))
 }
 
@@ -132,15 +130,16 @@ fn kubernetes(choices: &Choices, node: &dyn Surroundings) -> Result<Option<Backe
         }
         (None, None) => return Ok(None),
     };
+    let settings = options.rdzv_conf.clone().unwrap_or_default();
     Ok(Some(Backend::Kubernetes {
         server,
-        namespace: options.setting(&["namespace"]).map(str::to_owned),
-        service_account: path(choices, &["service_account"]).unwrap_or(SERVICE_ACCOUNT.into()),
+        namespace: settings.namespace,
+        service_account: path(settings.service_account).unwrap_or(SERVICE_ACCOUNT.into()),
     }))
 }
 
-fn path(choices: &Choices, keys: &[&str]) -> Option<PathBuf> {
-    choices.membership.setting(keys).filter(|path| !path.is_empty()).map(text::to_path)
+fn path(setting: Option<String>) -> Option<PathBuf> {
+    setting.as_deref().filter(|path| !path.is_empty()).map(text::to_path)
 }
 
 /// Reads `HOST`, `HOST:PORT`, `[IPV6]`, `[IPV6]:PORT` or a bare IPv6 address.

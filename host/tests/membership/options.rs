@@ -102,6 +102,35 @@ fn a_store_that_cannot_be_used_is_refused_with_the_cure() {
 }
 
 #[test]
+fn letter_case_and_hyphens_in_rdzv_conf_make_no_difference() {
+    for key in ["JOIN_TIMEOUT", "join-timeout", "Join-Timeout"] {
+        planned(&format!("--rdzv-conf={key}=soon")).exited(2).said(&["for join_timeout"]);
+    }
+    // A certificate is refused without TLS, so these plans show that the protocol was understood.
+    for flags in [
+        "--rdzv-endpoint etcd --rdzv-conf=CA-Cert=ca.pem,Protocol=HTTPS",
+        "--rdzv-endpoint=HTTPS://etcd --rdzv-conf=ca_cert=ca.pem,protocol=https",
+        "--rdzv-endpoint=HTTPS://etcd --rdzv-conf=ca_cert=ca.pem",
+    ] {
+        assert_eq!(planned(&format!("{ETCD} {flags}")).exited(0).stderr, "", "{flags}");
+    }
+}
+
+#[test]
+fn an_entry_of_rdzv_conf_that_has_no_effect_is_named_without_its_value() {
+    for (line, phrases) in [
+        ("--rdzv-conf jion_timeout=4711", ["--rdzv-conf has", "no key `jion_timeout`"]),
+        ("--rdzv-conf timeout=9,join_timeout:4711", ["no effect", "`join_timeout` has no `=`"]),
+        ("--nnodes 2 PET_RDZV_ENDPOINT=ash PET_RDZV_CONF=pin=4711", ["platform local", "`pin`"]),
+    ] {
+        let warning = planned(line).exited(0).said(&phrases).stderr;
+        assert!(!warning.contains("4711"), "{warning}");
+    }
+    let torchruns = "--rdzv-conf is_host=1,read_timeout=9,,timeout=9,join_timeout=9,";
+    assert_eq!(planned(torchruns).exited(0).stderr, "");
+}
+
+#[test]
 fn a_plan_says_where_the_store_is() {
     let pod = "KUBERNETES_SERVICE_HOST=fd00::1 KUBERNETES_SERVICE_PORT=6443";
     for (line, place) in [

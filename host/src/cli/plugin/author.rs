@@ -16,11 +16,11 @@ pub struct NewArgs {
     directory: String,
 
     /// A platform recognises where a job runs; a framework tells the workers who they are
-    #[arg(long, default_value = "platform")]
+    #[arg(long, default_value = "platform", ignore_case = true)]
     kind: Kind,
 
     /// The language to write it in
-    #[arg(long, alias = "lang", default_value = "rust")]
+    #[arg(long, alias = "lang", default_value = "rust", ignore_case = true)]
     language: Language,
 
     /// Its name [default: the directory's]

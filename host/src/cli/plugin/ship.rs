@@ -47,7 +47,7 @@ pub struct RemoveArgs {
     name: String,
 
     /// Which to remove, if a platform and a framework have that name
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     kind: Option<Kind>,
 
     /// Remove what was installed with --system
