@@ -98,7 +98,7 @@ fn a_command_that_cannot_start_says_why_and_is_not_retried() {
 fn a_command_that_is_not_found_cannot_drive_the_terminal() {
     let rig = new_rig();
     let mut command = rig.program(MUSTER);
-    command.args(["-q", "run", "nosuch\x1b[2J\r"]).env("CLICOLOR_FORCE", "1");
+    command.args(["-q", "run", "nosuch\r\x1b[2J"]).env("CLICOLOR_FORCE", "1");
     assert_eq!(rig.spawn(&mut command).finish(), 127);
     assert!(!rig.read("stderr").contains(['\x1b', '\r']));
 }
