@@ -47,7 +47,8 @@ fn a_windows_line_ending_is_named_as_the_cause() {
     let advice = ["argument 3 ends in a carriage return", "dos2unix"];
     let refused = finish(&mut muster(&["run", "--max-restarts", "3\r", "true"])).exited(2);
     assert!(!refused.said(&advice).said(&[r"'3\r'"]).stderr.contains('\r'));
-    finish(&mut muster(&["run", "-n1", "true\r"])).exited(127).said(&advice);
+    let not_found = finish(&mut muster(&["run", "-n1", "true\r"])).exited(127);
+    assert!(!not_found.said(&advice).stderr.contains('\r'));
 
     let passed_on = finish(&mut muster(&["run", "printf", "%s", "a\r"])).exited(0);
     assert_eq!(passed_on.said(&["argument 4 ends in a carriage return"]).stdout, "a\r");

@@ -114,11 +114,14 @@ impl<'a> Entries<'a> {
     fn into_mistakes(self) -> Vec<String> {
         let unknown = (self.pairs.iter().map(|(key, _)| key))
             .filter(|key| !INERT_KEYS.contains(&key.as_str()))
-            .map(|key| format!("there is no key `{key}`"));
-        let malformed = self.malformed.iter().map(|entry| {
-            let key = entry.split([':', ' ']).next().unwrap_or(entry);
-            format!("`{key}` has no `=`")
-        });
+            .map(|key| format!("there is no key `{}`", first_word(key)));
+        let malformed =
+            self.malformed.iter().map(|entry| format!("`{}` has no `=`", first_word(entry)));
         unknown.chain(malformed).collect()
     }
+}
+
+/// Leaves out a value that was written after `:` or a space, and that may itself contain `=`.
+fn first_word(text: &str) -> &str {
+    text.split_once([':', ' ']).map_or(text, |(word, _)| word)
 }

@@ -121,6 +121,7 @@ fn an_entry_of_rdzv_conf_that_has_no_effect_is_named_without_its_value() {
     for (line, phrases) in [
         ("--rdzv-conf jion_timeout=4711", ["--rdzv-conf has", "no key `jion_timeout`"]),
         ("--rdzv-conf timeout=9,join_timeout:4711", ["no effect", "`join_timeout` has no `=`"]),
+        ("--rdzv-conf pin:4711==", ["no effect", "no key `pin`"]),
         ("--nnodes 2 PET_RDZV_ENDPOINT=ash PET_RDZV_CONF=pin=4711", ["platform local", "`pin`"]),
     ] {
         let warning = planned(line).exited(0).said(&phrases).stderr;
