@@ -71,7 +71,7 @@ pub(super) struct RoundState {
     /// The hang and stall limits that agents last reported as exceeded.
     silence: Hang,
     stall: Hang,
-    /// When an agent last came out of a pause. Waits that began before then do not count as stalls.
+    /// When an agent last came out of a pause. The stall limit counts again from then.
     resumed: Option<Duration>,
     reached: BTreeSet<Milestone>,
     /// When the agents that were lost after they had finished have surely been quiet for long enough.

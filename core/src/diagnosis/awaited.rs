@@ -25,11 +25,11 @@ pub(crate) fn diagnose(
 ) -> Option<Diagnosis> {
     let job = Job::new(nodes);
     let has_waited = |&rank: &u32| job.waits_of(rank).any(|call| call.waited >= min_wait);
-    let impatient = Vec::from_iter(job.ranks.keys().copied().filter(has_waited));
-    if impatient.is_empty() {
+    let long_waiting = Vec::from_iter(job.ranks.keys().copied().filter(has_waited));
+    if long_waiting.is_empty() {
         return None;
     }
-    let chains = job.follow_waits(impatient);
+    let chains = job.follow_waits(long_waiting);
     let (kind, awaited) = job.blame(&chains);
     let suspects =
         awaited.iter().take(MAX_SUSPECTS).map(|rank| job.suspect(rank, stacks)).collect();

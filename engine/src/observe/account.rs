@@ -31,11 +31,8 @@ pub(super) fn describe_attempt(attempt: &Attempt, quotes_worker: bool) -> String
     let gpus = Vec::from_iter(gpus.filter(|incident| !lines.concat().contains(incident)));
     if let Some(diagnosis) = &result.diagnosis {
         lines.push(describe_diagnosis(diagnosis));
-        lines.extend(describe_waits(diagnosis).take(if reporter.is_some() {
-            1
-        } else {
-            usize::MAX
-        }));
+        let most_waits = if reporter.is_some() { 1 } else { usize::MAX };
+        lines.extend(describe_waits(diagnosis).take(most_waits));
     }
     if let Some(failure) = result.failed_worker() {
         let is_first = failure.has_started && result.diagnosis.is_none();

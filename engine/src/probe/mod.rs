@@ -73,7 +73,7 @@ pub(crate) struct Probes {
     connections: BTreeMap<u64, Connection>,
     latest_key: u64,
     outlines: Vec<Outline>,
-    /// Whether a hang timeout is set. A debugger must then be noticed even if no probe reports it.
+    /// Whether muster looks for hangs. A debugger must then be noticed even if no probe reports it.
     pub(crate) is_hang_watched: bool,
     has_changed: bool,
     next_review: Option<Instant>,
